@@ -1,0 +1,165 @@
+/* Stoker: an inference runtime for NVIDIA GPUs. This is the whole public interface; it compiles as C99 and as C++.
+ *
+ * A call that can fail returns a status, leaves nothing to free, and sets stoker_last_error(). Every destroy accepts
+ * NULL. An options struct starts with its size: zero it, set `size`, then set what you need. The library never prints
+ * and never exits. */
+#ifndef STOKER_H
+#define STOKER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define STOKER_API __attribute__((visibility("default")))
+#define STOKER_MAX_RANK 8
+
+typedef enum stoker_status {
+    STOKER_OK = 0,
+    STOKER_INVALID,     /* the model, tensor, picture or argument is wrong */
+    STOKER_UNSUPPORTED, /* it is valid, but Stoker cannot run it */
+    STOKER_IO,          /* a file could not be read or written */
+    STOKER_NO_MEMORY,
+    STOKER_DEVICE /* no GPU, or the driver or the kernel compiler failed */
+} stoker_status;
+
+/* One line on the calling thread's latest failure; valid until its next failure. */
+STOKER_API const char *stoker_last_error(void);
+STOKER_API const char *stoker_version(void);
+
+/* Tensors */
+
+/* The numbers are ONNX's. */
+typedef enum stoker_type {
+    STOKER_NO_TYPE = 0,
+    STOKER_FLOAT32 = 1,
+    STOKER_UINT8 = 2,
+    STOKER_INT8 = 3,
+    STOKER_UINT16 = 4,
+    STOKER_INT16 = 5,
+    STOKER_INT32 = 6,
+    STOKER_INT64 = 7,
+    STOKER_BOOL = 9,
+    STOKER_FLOAT16 = 10,
+    STOKER_FLOAT64 = 11,
+    STOKER_UINT32 = 12
+} stoker_type;
+
+/* NumPy's name of a type, and the bytes of one element; NULL and 0 for a number that is no stoker_type. */
+STOKER_API const char *stoker_type_name(stoker_type type);
+STOKER_API size_t stoker_type_size(stoker_type type);
+
+typedef enum stoker_memory { STOKER_HOST = 0, STOKER_GPU } stoker_memory;
+
+/* A dense row-major tensor. It does not own `data`. */
+typedef struct stoker_tensor {
+    const char *name;
+    stoker_type type;
+    int rank;
+    int64_t shape[STOKER_MAX_RANK];
+    stoker_memory memory;
+    void *data;
+    size_t bytes; /* the size of the memory at `data` */
+} stoker_tensor;
+
+/* An input or output as the file declares it. A free dimension has shape -1 and a name or formula in `dim_names`. */
+typedef struct stoker_port {
+    const char *name;
+    stoker_type type;
+    int rank; /* -1 when it is unknown */
+    int64_t shape[STOKER_MAX_RANK];
+    const char *dim_names[STOKER_MAX_RANK];
+} stoker_port;
+
+/* Models */
+
+typedef enum stoker_precision {
+    STOKER_PRECISION_DEFAULT = 0, /* the file's types, with TF32 products on the GPU */
+    STOKER_PRECISION_EXACT,       /* the file's types, no TF32 */
+    STOKER_PRECISION_FP16         /* float16 products on the GPU; a run that overflows is redone in the file's types */
+} stoker_precision;
+
+/* The range of a named free dimension; a run outside it is refused. */
+typedef struct stoker_dim {
+    const char *name;
+    int64_t min, opt, max;
+} stoker_dim;
+
+/* Reports on slow work, such as compiling kernels. It may be called on any thread, but on one at a time. */
+typedef void stoker_progress(void *user, const char *task, size_t done, size_t total);
+
+typedef struct stoker_options {
+    size_t size;
+    const char *device; /* "auto" (or NULL), "cpu", "cuda" or "cuda:N" */
+    stoker_precision precision;
+    const stoker_dim *dims;
+    size_t dim_count;
+    int threads; /* host threads; 0 for every core that the process may use */
+    stoker_progress *progress;
+    void *progress_user;
+} stoker_options;
+
+typedef struct stoker_model stoker_model;
+
+/* Describes an ONNX file as a JSON object, every unsupported operator and attribute included. It needs no GPU.
+ * Free `*json` with free(). */
+STOKER_API stoker_status stoker_inspect(const char *path, char **json);
+
+/* Reads and checks an ONNX file. Kernels are built when a session first meets a set of input shapes.
+ * `options` may be NULL. Threads may share a model. */
+STOKER_API stoker_status stoker_model_load(const char *path, const stoker_options *options, stoker_model **model);
+/* Sessions keep their model alive, so the order of destroys is free. */
+STOKER_API void stoker_model_destroy(stoker_model *model);
+
+/* What these return lives as long as the model. */
+STOKER_API const stoker_port *stoker_model_inputs(const stoker_model *model, size_t *count);
+STOKER_API const stoker_port *stoker_model_outputs(const stoker_model *model, size_t *count);
+/* The value of one of the file's metadata properties, or NULL. */
+STOKER_API const char *stoker_model_metadata(const stoker_model *model, const char *key);
+/* "cpu" or "cuda:N". `*detail`, if asked for, names the card, or says why "auto" took the CPU. */
+STOKER_API const char *stoker_model_device(const stoker_model *model, const char **detail);
+
+/* Memory on the model's GPU, for programs with no CUDA code of their own. Free it before destroying the model. */
+STOKER_API stoker_status stoker_gpu_allocate(stoker_model *model, size_t bytes, void **pointer);
+STOKER_API void stoker_gpu_free(stoker_model *model, void *pointer);
+/* Copies between any two of host and GPU memory, and waits. */
+STOKER_API stoker_status stoker_gpu_copy(stoker_model *model, void *to, const void *from, size_t bytes);
+
+/* Sessions */
+
+typedef struct stoker_session stoker_session;
+
+/* A session holds the working memory of one run at a time. */
+STOKER_API stoker_status stoker_session_create(stoker_model *model, stoker_session **session);
+STOKER_API void stoker_session_destroy(stoker_session *session);
+
+/* Gets ready for inputs of these names, types and shapes (their data is not read), building kernels if need be. It
+ * describes each of the model's outputs in `outputs`, in the model's order, with `data` NULL and `bytes` the memory
+ * that the output needs. Where a size depends on the data, the shape is its upper bound. */
+STOKER_API stoker_status stoker_session_prepare(stoker_session *session, const stoker_tensor *inputs,
+                                                size_t input_count, stoker_tensor *outputs, size_t output_count);
+
+/* Runs the model and waits for it. Inputs go by name, in any order. `outputs` has one tensor for each of the model's
+ * outputs, in the model's order, with `memory`, `data` and `bytes` set; the call sets the rest. Work on GPU inputs must
+ * have finished. With shapes that the session has run before, a run allocates nothing. */
+STOKER_API stoker_status stoker_session_run(stoker_session *session, const stoker_tensor *inputs, size_t input_count,
+                                            stoker_tensor *outputs, size_t output_count);
+
+typedef struct stoker_stats {
+    size_t size;
+    size_t kernels;      /* launches in one run; steps on the CPU */
+    size_t arena_bytes;  /* the session's memory for tensors between kernels */
+    size_t live_bytes;   /* the largest sum of those tensors that is alive at once */
+    size_t weight_bytes; /* constants, as the device holds them */
+} stoker_stats;
+
+/* The figures of the shapes last prepared or run. */
+STOKER_API stoker_status stoker_session_stats(const stoker_session *session, stoker_stats *stats);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,35 @@
+// Small integer helpers, checked size arithmetic, and the properties of element types.
+#pragma once
+
+#include "stoker.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+enum { MAX_RANK = STOKER_MAX_RANK };
+typedef stoker_type Type;
+
+// No tensor may have more elements, so byte counts and addresses cannot overflow.
+constexpr int64_t MAX_ELEMENTS = INT64_C(1) << 40;
+
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+// These four take a positive `b`.
+static inline int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0); }
+static inline int64_t floor_mod(int64_t a, int64_t b) { return (a % b) + (a % b < 0 ? b : 0); }
+static inline int64_t ceil_div(int64_t a, int64_t b) { return (a / b) + (a % b > 0); }
+static inline int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+// The product of `dims`, or -1 if one is negative or the product of those that are not zero passes MAX_ELEMENTS.
+int64_t element_count(int rank, const int64_t *dims);
+
+static inline bool type_is_real(Type type) {
+    return type == STOKER_FLOAT32 || type == STOKER_FLOAT16 || type == STOKER_FLOAT64;
+}
+
+// The least and greatest value of an integer type or of bool.
+int64_t type_min(Type type);
+int64_t type_max(Type type);
+
+// Element `index` of an array of any type and alignment. A real becomes an integer by saturating truncation.
+double element_real(Type type, const void *data, int64_t index);
+int64_t element_integer(Type type, const void *data, int64_t index);

@@ -1,0 +1,20 @@
+// Failure reporting: a status code travels by return value, its one-line message in thread-local storage.
+#pragma once
+
+#include "stoker.h"
+
+typedef stoker_status Status;
+
+// Sets the calling thread's message. Control characters become spaces, so names from files cannot break the line.
+// The arguments may include stoker_last_error().
+[[gnu::format(printf, 1, 2)]] void set_error(const char *format, ...);
+
+// Sets the message and gives `status`: `return FAIL(STOKER_INVALID, "...", ...)`.
+#define FAIL(status, ...) (set_error(__VA_ARGS__), (Status)(status))
+
+// Returns from the caller if `call` fails.
+#define TRY(call)                                                                                                      \
+    do {                                                                                                               \
+        const Status tried = (call);                                                                                   \
+        if (tried != STOKER_OK) return tried;                                                                          \
+    } while (0)

@@ -1,0 +1,13 @@
+// The CUDA executor, as the layers above see it. This header brings in nothing of CUDA's.
+#pragma once
+
+#include "plan/executor.h"
+
+// Loads the driver and enters the primary context of GPU `ordinal`. STOKER_DEVICE, with the reason, if it cannot be
+// used.
+Status cuda_device_open(Pool *pool, int ordinal, int threads, Device **device);
+
+// For other CUDA libraries, such as nvJPEG: makes the device's context current on this thread, and restores the
+// caller's.
+Status cuda_device_enter(Device *device);
+void cuda_device_leave(Device *device);

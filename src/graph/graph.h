@@ -1,0 +1,104 @@
+// The graph IR: typed values with symbolic shapes, and nodes in an order in which they can run.
+#pragma once
+
+#include "graph/expr.h"
+
+typedef struct Node Node;
+typedef struct Operator Operator;
+
+typedef struct Value {
+    const char *name;
+    Type type; // STOKER_NO_TYPE until it is inferred
+    int rank;  // -1 while it is unknown
+    Ex dims[MAX_RANK];
+    const void *data;   // a constant's elements, row-major and aligned to their size; else null
+    const Ex *elements; // a small integer tensor that is made of dimensions: its elements; else null
+    // dims[0] is only an upper bound. For a node's output, the int64 scalar that holds the true extent is made while
+    // lowering. For a graph input, the caller's memory may be shorter, and the nodes read only what is there.
+    bool bounded;
+    Node *producer; // null for inputs and constants
+} Value;
+
+typedef enum {
+    ATTRIBUTE_INTEGERS, // a single number is a list of one
+    ATTRIBUTE_REALS,
+    ATTRIBUTE_TEXT,
+    ATTRIBUTE_TENSOR,
+    ATTRIBUTE_OTHER // graphs, lists of texts and the like: known by name alone
+} AttributeKind;
+
+typedef struct {
+    const char *name;
+    AttributeKind kind;
+    size_t count;
+    union {
+        const int64_t *integers;
+        const float *reals;
+        const char *text;
+        Value *tensor;
+    };
+} Attribute;
+
+typedef VECTOR(Value *) Values;
+
+struct Node {
+    const char *name, *domain, *type; // the default domain is ""
+    int opset;                        // of its domain, in the file
+    const Operator *op;               // null if Stoker has no such operator
+    Values inputs, outputs;           // an omitted one is null
+    VECTOR(Attribute) attributes;
+};
+
+typedef struct {
+    const char *key, *value;
+} Property;
+
+typedef struct Graph {
+    Pool *pool;
+    Exprs *exprs;
+    Values inputs, outputs;
+    VECTOR(Node *) nodes;
+    VECTOR(Property) metadata;
+} Graph;
+
+Graph *graph_create(Pool *pool);
+// A copy in `pool`, with its own values, nodes and Exprs. It shares names and constant data, so `graph` must outlive
+// it.
+Graph *graph_copy(Pool *pool, const Graph *graph);
+
+// A value of unknown type and rank.
+Value *graph_value(Graph *graph, const char *name);
+// A constant that holds a copy of `data`.
+Value *graph_constant(Graph *graph, Type type, int rank, const int64_t *dims, const void *data);
+// Appends a node in the operator's normal form, with `output_count` new values as its outputs.
+Node *graph_append(Graph *graph, const char *domain, const char *type, size_t input_count, Value *const *inputs,
+                   size_t output_count);
+
+// Sets the type and a shape of known dimensions.
+void value_set_shape(Graph *graph, Value *value, Type type, int rank, const int64_t *dims);
+// Whether the rank and every dimension are known, and then the dimensions. `dims` may be null.
+bool value_known_shape(const Value *value, int64_t *dims);
+// Such as "float32[batch,3,224,224]".
+const char *value_text(Pool *pool, const Value *value);
+
+// Null when the node has no such input or output.
+static inline Value *node_input(const Node *node, size_t i) {
+    return i < node->inputs.count ? node->inputs.at[i] : nullptr;
+}
+static inline Value *node_output(const Node *node, size_t i) {
+    return i < node->outputs.count ? node->outputs.at[i] : nullptr;
+}
+
+// Null when it is absent. The kinds of an operator's attributes are checked before its rules run.
+const Attribute *node_attribute(const Node *node, const char *name);
+int64_t node_integer(const Node *node, const char *name, int64_t absent);
+float node_real(const Node *node, const char *name, float absent);
+const char *node_text(const Node *node, const char *name, const char *absent);
+// These copy their arguments and replace an attribute of the same name.
+void node_set_integers(Graph *graph, Node *node, const char *name, size_t count, const int64_t *integers);
+void node_set_reals(Graph *graph, Node *node, const char *name, size_t count, const float *reals);
+void node_set_text(Graph *graph, Node *node, const char *name, const char *text);
+void node_remove_attribute(Node *node, const char *name);
+
+// Puts "node 'name' (Type): " before the current message, and returns `status`.
+Status node_failed(const Node *node, Status status);

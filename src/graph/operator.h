@@ -1,0 +1,38 @@
+// The operator table: one row for each operator, in the one form that all its opsets are brought to.
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct Lowering Lowering;
+
+// The rules report what they found and what they expected; their callers add the node's name.
+struct Operator {
+    const char *name;
+    int min_inputs, max_inputs; // the first min_inputs are never null
+    int max_outputs;
+    // Each attribute as "name:kind", apart by spaces. Kinds: i and f for one number, I and F for lists, s text, t
+    // tensor.
+    const char *attributes;
+    // Checks the node and sets the type, rank and dims of its outputs, and `elements` where it can. It runs only when
+    // every input has a type and a rank. What it cannot know yet becomes a new symbol or an unknown rank.
+    Status (*shape)(Graph *graph, Node *node);
+    // Says what the outputs are, as steps. Every dimension of the node's inputs and outputs is known by then.
+    Status (*lower)(Lowering *lowering, const Node *node);
+    // Refuses what is wrong or unsupported whatever the inputs are, such as an attribute's value. May be null.
+    Status (*check)(const Node *node);
+    int variant;        // for rules that serve several rows
+    const char *domain; // null for the default domain
+};
+
+// Each file under operators/ defines one family, ended by a row with no name.
+extern const Operator product_operators[], selection_operators[], vision_operators[];
+
+// Null when there is no such operator.
+const Operator *operator_find(const char *domain, const char *name);
+
+// Appends `node`, as a file of its opset spells it, to the graph as one or more nodes in normal form, and sets their
+// `op`. A Constant node makes its output a constant instead. A node of no known operator is appended as it is.
+Status operator_normalise(Graph *graph, Node *node);
+
+// Checks the counts of inputs and outputs and the attributes' names and kinds, then runs the row's `check`.
+Status operator_check(const Node *node);

@@ -1,0 +1,79 @@
+// Steps and buffers: what operators are lowered to, and what a plan is made of after fusion.
+#pragma once
+
+#include "graph/expr.h"
+
+typedef enum { BUFFER_ARENA, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_CONSTANT } BufferRole;
+
+struct Buffer {
+    BufferRole role;
+    Type type;
+    int rank;
+    int64_t dims[MAX_RANK];
+    int64_t strides[MAX_RANK]; // in elements; inputs, outputs and the operands of TopK and NMS are dense and row-major
+    int64_t length;            // elements from the first address to the last, padding included
+    const void *data;          // BUFFER_CONSTANT
+    size_t port;               // BUFFER_INPUT, BUFFER_OUTPUT: the index in the plan's list
+    size_t offset;             // BUFFER_ARENA: bytes into the arena, a multiple of ARENA_ALIGNMENT
+    bool bounded;              // BUFFER_INPUT: the memory may be shorter than `length`; only what is there is read
+    int overflow_fault;        // if not 0, float32 narrowed to float16: the fault for a finite value that does not fit
+};
+
+enum { ARENA_ALIGNMENT = 128 };
+
+static inline size_t buffer_bytes(const Buffer *buffer) {
+    return (size_t)buffer->length * stoker_type_size(buffer->type);
+}
+
+// A dense row-major buffer in the arena.
+Buffer *buffer_create(Pool *pool, Type type, int rank, const int64_t *dims);
+
+// The places of a product's variables in Step.variables, Product.a_variables and Product.b_variables.
+enum { OUT_GROUP, OUT_IMAGE, OUT_Y, OUT_X, OUT_COLUMN, PRODUCT_RANK };
+enum { A_GROUP, A_IMAGE, A_Y, A_X, A_CHANNEL };
+enum { B_GROUP, B_COLUMN, B_TAP_Y, B_TAP_X, B_CHANNEL };
+
+// A grouped 2-D convolution, which a matrix product is with one tap. Its float sum at (group, image, y, x, column) is
+//     a(group, image, y * stride[0] + tap_y * dilation[0], x * stride[1] + tap_x * dilation[1], channel)
+//     * b(group, column, tap_y, tap_x, channel)
+// over the taps and channels. Padding is a select inside `a`. Extents are those of the variables; none is empty.
+// With one tap, strides and dilations are 1, and every output position is along x: image and y have extent 1.
+typedef struct {
+    Ex a, b;
+    Ex a_variables[PRODUCT_RANK], b_variables[PRODUCT_RANK];
+    int64_t stride[2], dilation[2];
+} Product;
+
+typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS } StepKind;
+
+typedef VECTOR(Buffer *) Buffers;
+
+typedef struct Step {
+    StepKind kind;
+    const char *name; // of a node that it came from, for messages; never put into generated source
+
+    // STEP_MAP and STEP_PRODUCT: for every point of `variables`, `value` is stored in writes.at[0] at `address`. In a
+    // plan, a map's variables are in the order of the output's strides, the fastest last. `value` has the kind of the
+    // buffer's type, and an integer is within the type's range.
+    int rank;
+    Ex variables[MAX_RANK];
+    Ex value;
+    Ex index[MAX_RANK]; // the position in the output, an index an axis
+    Ex address;         // the same, flat; set in a plan
+    Product product;
+
+    // In a plan, every buffer that the step reads, once, and what it writes. TopK and NMS list their operands by
+    // position instead, never null; ops/selection.h gives their meaning and that of `settings`.
+    Buffers reads, writes;
+    const void *settings;
+
+    VECTOR(size_t) after; // in a plan: earlier steps to wait for, by index; the rest may run at the same time
+} Step;
+
+typedef VECTOR(Step *) Steps;
+
+// Whether each group of a product has so few channels and columns that it is better looped over than multiplied as
+// matrices, as in a depthwise convolution. Its tensors are then laid out with the groups innermost.
+bool product_is_thin(const Step *step);
+// The product's sum as a reduction over the step's variables.
+Ex product_as_reduction(const Step *step);

@@ -1,0 +1,84 @@
+// What each scalar operation computes. GCC compiles this into the CPU executor and the constant folder, and NVRTC into
+// every kernel, so it keeps to the C that both accept and includes nothing.
+//
+// A row is X(NAME, operands, body), the body an expression in `a` and `b`.
+#pragma once
+
+#ifdef __CUDACC_RTC__
+#define OP_FUNCTION static __device__ __forceinline__
+#else
+#define OP_FUNCTION [[maybe_unused]] static inline
+#endif
+
+// The user defines `real` as float or double, has type-generic mathematics in scope, and supplies its fastest
+// real_exp(x) and real_reciprocal(x) that are right to a few units in the last place.
+#define REAL_OPERATIONS(X)                                                                                             \
+    X(ADD, 2, (a + b))                                                                                                 \
+    X(SUB, 2, (a - b))                                                                                                 \
+    X(MUL, 2, (a * b))                                                                                                 \
+    X(DIV, 2, (a / b))                                                                                                 \
+    X(MIN, 2, (a < b || a != a ? a : b))                                                                               \
+    X(MAX, 2, (a > b || a != a ? a : b))                                                                               \
+    X(POW, 2, pow(a, b))                                                                                               \
+    X(REM, 2, fmod(a, b))                                                                                              \
+    X(NEG, 1, -a)                                                                                                      \
+    X(ABS, 1, fabs(a))                                                                                                 \
+    X(FLOOR, 1, floor(a))                                                                                              \
+    X(CEIL, 1, ceil(a))                                                                                                \
+    X(ROUND, 1, rint(a))                                                                                               \
+    X(SQRT, 1, sqrt(a))                                                                                                \
+    X(EXP, 1, real_exp(a))                                                                                             \
+    X(EXPM1, 1, expm1(a))                                                                                              \
+    X(LOG, 1, log(a))                                                                                                  \
+    X(LOG1P, 1, log1p(a))                                                                                              \
+    X(SIGMOID, 1, real_reciprocal(1 + real_exp(-a)))                                                                   \
+    X(ERF, 1, erf(a))                                                                                                  \
+    X(SIN, 1, sin(a))                                                                                                  \
+    X(COS, 1, cos(a))                                                                                                  \
+    X(TAN, 1, tan(a))                                                                                                  \
+    X(ASIN, 1, asin(a))                                                                                                \
+    X(ACOS, 1, acos(a))                                                                                                \
+    X(ATAN, 1, atan(a))                                                                                                \
+    X(SINH, 1, sinh(a))                                                                                                \
+    X(COSH, 1, cosh(a))                                                                                                \
+    X(TANH, 1, tanh(a))                                                                                                \
+    X(ASINH, 1, asinh(a))                                                                                              \
+    X(ACOSH, 1, acosh(a))                                                                                              \
+    X(ATANH, 1, atanh(a))
+
+// On `long long`. None is undefined for any operands: arithmetic wraps, and a division by zero gives 0.
+#define INTEGER_OPERATIONS(X)                                                                                          \
+    X(TIMES, 2, wrapping_multiply(a, b))                                                                               \
+    X(QUOTIENT, 2, (b == 0 ? 0 : b == -1 ? wrapping_multiply(a, b) : a / b))                                           \
+    X(REMAINDER, 2, (b == 0 || b == -1 ? 0 : a % b))                                                                   \
+    X(LEAST, 2, (a < b ? a : b))                                                                                       \
+    X(GREATEST, 2, (a > b ? a : b))                                                                                    \
+    X(POWER, 2, integer_power(a, b))                                                                                   \
+    X(AND, 2, (a & b))                                                                                                 \
+    X(OR, 2, (a | b))                                                                                                  \
+    X(XOR, 2, (a ^ b))                                                                                                 \
+    X(SHIFT_LEFT, 2, (b < 0 || b > 63 ? 0 : (long long)((unsigned long long)a << b)))                                  \
+    X(SHIFT_RIGHT, 2, (a >> (b < 0 || b > 63 ? 63 : b)))
+
+OP_FUNCTION long long wrapping_multiply(long long a, long long b) {
+    return (long long)((unsigned long long)a * (unsigned long long)b);
+}
+
+OP_FUNCTION long long wrapping_add(long long a, long long b) {
+    return (long long)((unsigned long long)a + (unsigned long long)b);
+}
+
+OP_FUNCTION long long integer_power(long long base, long long exponent) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : 1) : 0;
+    long long result = 1;
+    for (; exponent; exponent /= 2, base = wrapping_multiply(base, base))
+        if (exponent % 2) result = wrapping_multiply(result, base);
+    return result;
+}
+
+// Truncates and saturates; NaN gives 0.
+OP_FUNCTION long long real_to_integer(double x) {
+    if (x >= 9223372036854775808.0) return 9223372036854775807LL;
+    if (x <= -9223372036854775808.0) return -9223372036854775807LL - 1;
+    return x == x ? (long long)x : 0;
+}

@@ -1,0 +1,52 @@
+// What runs a plan. A device builds a program (weights and kernels, shared between threads), and a program opens
+// runners (an arena and a stream, one run at a time). Each lives until the pool that it was made in is destroyed, and
+// must not outlive what it was made from. All but `run` and the memory calls need guarded().
+#pragma once
+
+#include "plan/plan.h"
+
+typedef struct Executor Executor;
+
+// An executor's own device, program and runner start with these.
+typedef struct {
+    const Executor *executor;
+    const char *name;   // "cpu" or "cuda:N"
+    const char *detail; // the card's name
+    int threads;        // as in stoker_options
+} Device;
+
+typedef struct {
+    Device *device;
+    const Plan *plan;
+    size_t kernels, weight_bytes;
+} Program;
+
+typedef struct {
+    Program *program;
+} Runner;
+
+// The memory of one of a plan's inputs or outputs, of any alignment. `bytes` is the buffer's size, or less if it is
+// a bounded input.
+typedef struct {
+    void *data;
+    size_t bytes;
+    stoker_memory memory;
+} Binding;
+
+typedef struct {
+    stoker_progress *report; // may be null
+    void *user;
+} Progress;
+
+struct Executor {
+    bool gpu;
+    // May add to the plan's pool and Exprs, which must outlive the program.
+    Status (*build)(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program);
+    Status (*open)(Pool *pool, Program *program, Runner **runner);
+    // Runs and waits. `*fault` is 0 or the number of one of the plan's faults. A warm run allocates nothing.
+    Status (*run)(Runner *runner, const Binding *inputs, const Binding *outputs, int *fault);
+    // Null on the CPU.
+    Status (*allocate)(Device *device, size_t bytes, void **pointer);
+    void (*free)(Device *device, void *pointer);
+    Status (*copy)(Device *device, void *to, const void *from, size_t bytes);
+};

@@ -1,0 +1,32 @@
+// A plan: a graph of known shapes as fused steps, with every tensor's type, layout and place in memory decided.
+#pragma once
+
+#include "graph/lowering.h"
+
+typedef struct {
+    bool gpu;
+    stoker_precision precision;
+} PlanOptions;
+
+typedef struct Plan {
+    Pool *pool;
+    Exprs *exprs;
+    PlanOptions options;
+    Buffers inputs;  // the graph's, in its order
+    Buffers outputs; // the graph's, in its order, then one int64 for each bounded one of them: its true dims[0]
+    Steps steps;     // in an order in which they can run; each buffer is written by one step, and none is empty
+    Faults faults;
+    size_t arena_bytes;
+    size_t live_bytes; // the largest sum of arena buffers that is alive at once, in the order of `steps`
+} Plan;
+
+// Plans a graph whose shapes are all known. The plan lives in `pool`; it shares the graph's names and constant data.
+// On the CPU, float16 buffers in the arena are float32, and precision makes no difference.
+Status plan_create(Pool *pool, const Graph *graph, PlanOptions options, Plan **plan);
+
+// The plan as stable text, a step a paragraph.
+const char *plan_text(Pool *pool, const Plan *plan);
+
+// The last stage of plan_create(): given each step's `reads` and `writes`, orders the steps, gives the arena buffers
+// their offsets, and sets every step's `after` and the plan's sizes.
+void plan_schedule(Plan *plan);

@@ -1,0 +1,15 @@
+// A model from the inside, for the layers that join their own nodes to a file's graph.
+#pragma once
+
+#include "graph/graph.h"
+#include "plan/executor.h"
+
+// Changes the graph of a file, already simplified, before it becomes a model. It runs under guarded().
+typedef Status GraphEdit(Graph *graph, void *context);
+
+// stoker_model_load() with an edit; the model's inputs and outputs are then the edited graph's. A bounded input accepts
+// a tensor whose shape[0] is anything up to the bound, with no new build.
+Status model_load_edited(const char *path, const stoker_options *options, GraphEdit *edit, void *context,
+                         stoker_model **model);
+
+Device *model_device(const stoker_model *model);

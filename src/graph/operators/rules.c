@@ -1,0 +1,141 @@
+// Helpers for shape rules and lower rules.
+#include "graph/operators/rules.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+void rule_output(Value *output, Type type, int rank, const Ex *dims) {
+    if (!output) return;
+    output->type = type;
+    output->rank = rank;
+    output->elements = nullptr;
+    for (int i = 0; i < rank; i++) output->dims[i] = dims[i];
+}
+
+void rule_output_unknown(Graph *graph, Value *output, Type type, int rank) {
+    Ex dims[MAX_RANK];
+    for (int i = 0; i < rank; i++) dims[i] = ex_symbol(graph->exprs, nullptr);
+    rule_output(output, type, rank, dims);
+}
+
+Status rule_rank(size_t rank) {
+    if (rank > MAX_RANK) return FAIL(STOKER_UNSUPPORTED, "a tensor has rank %zu; the limit is %d", rank, MAX_RANK);
+    return STOKER_OK;
+}
+
+Status rule_choice(const Node *node, const char *name, const char *choices, int *choice) {
+    const char *given = node_text(node, name, nullptr);
+    *choice = 0;
+    if (!given) return STOKER_OK;
+    for (const char *word = choices; *word; ++*choice) {
+        const size_t length = strcspn(word, " ");
+        if (strlen(given) == length && memcmp(given, word, length) == 0) return STOKER_OK;
+        word += length + (word[length] == ' ');
+    }
+    return FAIL(STOKER_UNSUPPORTED, "%s is '%s'; expected one of: %s", name, given, choices);
+}
+
+Status rule_axis(int64_t axis, int rank, int *result) {
+    if (axis < -rank || axis >= rank)
+        return FAIL(STOKER_INVALID, "axis %" PRId64 " is outside a tensor of rank %d", axis, rank);
+    *result = (int)(axis < 0 ? axis + rank : axis);
+    return STOKER_OK;
+}
+
+Status rule_type(const Value *input, unsigned allowed) {
+    if (!input || allowed >> input->type & 1U) return STOKER_OK;
+    return FAIL(STOKER_INVALID, "input '%s' is %s, which the operator does not take", input->name,
+                stoker_type_name(input->type));
+}
+
+Status rule_same_type(const Value *model, const Value *input) {
+    if (!model || !input || input->type == model->type) return STOKER_OK;
+    return FAIL(STOKER_INVALID, "input '%s' is %s; expected %s, as '%s' is", input->name, stoker_type_name(input->type),
+                stoker_type_name(model->type), model->name);
+}
+
+Status rule_same_dim(Ex a, Ex b, const char *what, Ex *merged) {
+    if (ex_known(a, nullptr) && ex_known(b, nullptr) && a->integer != b->integer)
+        return FAIL(STOKER_INVALID, "%s differ: %" PRId64 " and %" PRId64, what, a->integer, b->integer);
+    if (merged) *merged = ex_known(b, nullptr) ? b : a;
+    return STOKER_OK;
+}
+
+static Status broadcast_dim(Ex a, Ex b, Ex *result) {
+    if (a == b || ex_is(b, 1))
+        *result = a;
+    else if (ex_is(a, 1))
+        *result = b;
+    else if (ex_known(a, nullptr) || ex_known(b, nullptr))
+        return rule_same_dim(a, b, "dimensions that must broadcast", result);
+    else
+        *result = ex_symbol(a->owner, nullptr); // either may turn out to be 1
+    return STOKER_OK;
+}
+
+Status rule_broadcast(int *rank, Ex *dims, int other_rank, const Ex *other) {
+    const int wider = *rank > other_rank ? *rank : other_rank;
+    for (int back = 1; back <= wider; back++) {
+        if (back > *rank)
+            dims[wider - back] = other[other_rank - back];
+        else if (back > other_rank)
+            dims[wider - back] = dims[*rank - back];
+        else
+            TRY(broadcast_dim(dims[*rank - back], other[other_rank - back], &dims[wider - back]));
+    }
+    *rank = wider;
+    return STOKER_OK;
+}
+
+Ex rule_product(Exprs *exprs, int count, const Ex *dims) {
+    Ex product = ex_integer(exprs, 1);
+    for (int i = 0; i < count; i++) product = ex_mul(product, dims[i]);
+    return product;
+}
+
+Ex rule_adopt(Exprs *exprs, Ex e) { return ex_known(e, nullptr) ? ex_integer(exprs, e->integer) : e; }
+
+// The number of elements of an integer tensor whose content is known, else -1.
+static int64_t known_count(const Value *input) {
+    int64_t dims[MAX_RANK];
+    if (type_is_real(input->type) || !value_known_shape(input, dims)) return -1;
+    const int64_t count = element_count(input->rank, dims);
+    return input->data || input->elements || count == 0 ? count : -1;
+}
+
+bool rule_list(Exprs *exprs, const Value *input, ExList *list) {
+    *list = (ExList){};
+    const int64_t count = input ? known_count(input) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        Ex element = input->data ? ex_integer(exprs, element_integer(input->type, input->data, i))
+                                 : rule_adopt(exprs, input->elements[i]);
+        PUSH(exprs_pool(exprs), *list, element);
+    }
+    return count >= 0;
+}
+
+bool rule_integers(Exprs *exprs, const Value *input, Integers *integers) {
+    *integers = (Integers){};
+    const int64_t count = input ? known_count(input) : 0;
+    if (count <= 0) return count == 0;
+    int64_t *at = NEW_ARRAY(exprs_pool(exprs), int64_t, (size_t)count);
+    for (int64_t i = 0; i < count; i++) {
+        if (input->data)
+            at[i] = element_integer(input->type, input->data, i);
+        else if (!ex_known(input->elements[i], &at[i]))
+            return false;
+    }
+    *integers = (Integers){(size_t)count, at};
+    return true;
+}
+
+Status rule_need_integers(Lowering *lowering, const Value *input, Integers *integers) {
+    return rule_integers(lowering->exprs, input, integers) ? STOKER_OK : rule_not_constant(input);
+}
+
+Status rule_not_constant(const Value *input) {
+    return FAIL(STOKER_UNSUPPORTED,
+                "input '%s' decides the output's shape, so it must be a constant or follow from the shapes of the "
+                "model's inputs",
+                input->name);
+}

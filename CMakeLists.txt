@@ -1,23 +1,39 @@
 cmake_minimum_required(VERSION 4.4)
 project(stoker VERSION 0.1.0 LANGUAGES C)
 
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 13)
+  message(FATAL_ERROR "Stoker is written in C23 and needs GCC 13 or newer, but ${CMAKE_C_COMPILER} is GCC "
+                      "${CMAKE_C_COMPILER_VERSION}. Name another with CC=gcc-16, after `make clean`.")
+endif()
+
+option(STOKER_TESTS "Build the C tests and the GPU emulator" ON)
+option(STOKER_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
 set(CMAKE_C_STANDARD 23)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+# With no build type the code is optimised and keeps its asserts, which CMake's own types would turn off.
 if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE RelWithDebInfo)
+  add_compile_options(-O2 -g)
 endif()
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 add_compile_definitions(_GNU_SOURCE STOKER_VERSION="${PROJECT_VERSION}")
+if(STOKER_SANITIZE)
+  set(SANITIZERS -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_options(${SANITIZERS})
+  add_link_options(${SANITIZERS})
+endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
-find_path(CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include REQUIRED)
+include(cmake/cuda.cmake)
 
 # Headers that NVRTC reads, embedded in the library under their paths below src/.
 file(GLOB DEVICE_HEADERS CONFIGURE_DEPENDS src/ops/*.h src/cuda/kernels/*.cuh)
@@ -25,20 +41,44 @@ add_custom_command(OUTPUT embedded.c DEPENDS ${DEVICE_HEADERS} cmake/embed.cmake
   COMMAND ${CMAKE_COMMAND} "-DFILES=${DEVICE_HEADERS}" -DROOT=${PROJECT_SOURCE_DIR}/src -DOUTPUT=embedded.c
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
 
+# The library's objects. The C tests link them directly, to reach what the shared library hides.
 file(GLOB_RECURSE LIBRARY_SOURCES CONFIGURE_DEPENDS src/*.c)
-list(FILTER LIBRARY_SOURCES EXCLUDE REGEX "/src/cli/")
+file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
+list(REMOVE_ITEM LIBRARY_SOURCES ${COMMAND_SOURCES} "")
 add_library(core OBJECT ${LIBRARY_SOURCES} embedded.c)
 target_include_directories(core PUBLIC include src)
-target_include_directories(core SYSTEM PUBLIC ${CUDA_INCLUDE})
-target_link_libraries(core PUBLIC Threads::Threads PkgConfig::JPEG PkgConfig::JANSSON m ${CMAKE_DL_LIBS})
+target_link_libraries(core PUBLIC cuda_headers Threads::Threads PkgConfig::JPEG PkgConfig::JANSSON m ${CMAKE_DL_LIBS})
+
+# The CPU executor's loops vectorise only if mathematics may ignore errno and traps. Neither flag changes a result.
+file(GLOB CPU_SOURCES CONFIGURE_DEPENDS src/cpu/*.c)
+set_source_files_properties(${CPU_SOURCES} PROPERTIES
+  COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-fno-math-errno;-fno-trapping-math")
 
 add_library(stoker SHARED)
 target_link_libraries(stoker PRIVATE core)
 target_include_directories(stoker PUBLIC include)
+target_link_options(stoker PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+set_target_properties(stoker PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/exports.map")
 
-file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
 if(COMMAND_SOURCES)
   add_executable(command ${COMMAND_SOURCES})
-  set_target_properties(command PROPERTIES OUTPUT_NAME stoker BUILD_RPATH_USE_ORIGIN ON)
+  set_target_properties(command PROPERTIES OUTPUT_NAME stoker)
   target_link_libraries(command PRIVATE stoker PkgConfig::JANSSON PkgConfig::ZIP PkgConfig::JPEG Threads::Threads m)
+endif()
+
+if(STOKER_TESTS)
+  enable_testing()
+  pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+  file(GLOB UNIT_TESTS CONFIGURE_DEPENDS tests/unit/test_*.c)
+  foreach(source IN LISTS UNIT_TESTS)
+    cmake_path(GET source STEM name)
+    add_executable(${name} "${source}")
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY unit)
+    target_link_libraries(${name} PRIVATE core PkgConfig::CMOCKA)
+    add_test(NAME ${name} COMMAND ${name})
+  endforeach()
+  file(GLOB EMULATOR CONFIGURE_DEPENDS tests/emulator/CMakeLists.txt)
+  if(EMULATOR)
+    add_subdirectory(tests/emulator)
+  endif()
 endif()

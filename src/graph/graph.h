@@ -63,10 +63,10 @@ typedef struct Graph {
 
 Graph *graph_create(Pool *pool);
 // A copy in `pool`, with its own values, nodes and Exprs. It shares names and constant data, so `graph` must outlive
-// it.
+// it. Only inputs and constants keep their types and shapes: graph_simplify() infers the rest again.
 Graph *graph_copy(Pool *pool, const Graph *graph);
 
-// A value of unknown type and rank.
+// A value of unknown type and rank. It keeps `name`, which must outlive the graph.
 Value *graph_value(Graph *graph, const char *name);
 // A constant that holds a copy of `data`.
 Value *graph_constant(Graph *graph, Type type, int rank, const int64_t *dims, const void *data);

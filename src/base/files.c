@@ -1,0 +1,94 @@
+// Whole-file reading and writing over POSIX calls. No descriptor stays open after a call returns.
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static Status failed(const char *action, const char *path, int error) {
+    return FAIL(STOKER_IO, "cannot %s '%s': %s", action, path, strerrordesc_np(error));
+}
+
+static void unmap(void *resource) {
+    const Bytes *mapping = resource;
+    (void)munmap((void *)mapping->at, mapping->size);
+}
+
+static Status map_descriptor(int descriptor, const char *path, Bytes *mapping) {
+    struct stat about;
+    if (fstat(descriptor, &about) != 0) return failed("read", path, errno);
+    if (!S_ISREG(about.st_mode))
+        return FAIL(STOKER_IO, "cannot read '%s': it is %s", path,
+                    S_ISDIR(about.st_mode) ? "a folder" : "not a regular file");
+    if (about.st_size == 0) return STOKER_OK;
+    const void *at = mmap(nullptr, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (at == MAP_FAILED) return failed("map", path, errno);
+    *mapping = (Bytes){at, (size_t)about.st_size};
+    return STOKER_OK;
+}
+
+Status file_map(Pool *pool, const char *path, Bytes *bytes) {
+    Bytes *mapping = NEW(pool, Bytes);
+    mapping->at = (const unsigned char *)"";
+    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (descriptor < 0) return failed("read", path, errno);
+    const Status status = map_descriptor(descriptor, path, mapping);
+    (void)close(descriptor);
+    if (mapping->size) pool_defer(pool, unmap, mapping);
+    *bytes = *mapping;
+    return status;
+}
+
+// Writes everything and closes. Gives 0 or an errno.
+static int write_and_close(int descriptor, const char *data, size_t size) {
+    int error = 0;
+    while (size && !error) {
+        const ssize_t written = write(descriptor, data, size);
+        if (written >= 0) {
+            data += written;
+            size -= (size_t)written;
+        } else if (errno != EINTR) {
+            error = errno;
+        }
+    }
+    return close(descriptor) != 0 && !error ? errno : error;
+}
+
+Status file_replace(const char *path, const void *data, size_t size) {
+    // The name is random, since thread ids repeat between containers that share a folder. mkstemp() would ignore the
+    // user's umask.
+    char temporary[PATH_MAX];
+    if (snprintf(temporary, sizeof temporary, "%s.%08x.tmp", path, arc4random()) >= (int)sizeof temporary)
+        return failed("write", path, ENAMETOOLONG);
+    const int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0) return failed("write", path, errno);
+    int error = write_and_close(descriptor, data, size);
+    if (!error && rename(temporary, path) != 0) error = errno;
+    if (!error) return STOKER_OK;
+    (void)unlink(temporary);
+    return failed("write", path, error);
+}
+
+Status folder_make(const char *path) {
+    char prefix[PATH_MAX];
+    const size_t length = strlen(path);
+    if (length >= sizeof prefix) return failed("make the folder", path, ENAMETOOLONG);
+    int error = ENOENT;
+    for (size_t end = 1; end <= length; end++) {
+        if (path[end] && path[end] != '/') continue;
+        memcpy(prefix, path, end);
+        prefix[end] = 0;
+        // Whatever is wrong with a parent shows in the end; its first cause is the one worth reporting.
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST && error == ENOENT) error = errno;
+    }
+    struct stat about;
+    if (stat(path, &about) != 0) return failed("make the folder", path, error);
+    return S_ISDIR(about.st_mode) ? STOKER_OK : failed("make the folder", path, ENOTDIR);
+}

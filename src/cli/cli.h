@@ -1,0 +1,105 @@
+// What the commands share: options, messages, the progress bar and tables. They use the public header alone.
+//
+// A command gets its own name as argv[0] and returns the exit status. Results go to standard output, and all else to
+// standard error.
+#pragma once
+
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "stoker.h"
+
+enum { EXIT_USAGE = 2 }; // beside EXIT_SUCCESS and EXIT_FAILURE
+
+int inspect_command(int argc, char **argv);
+int run_command(int argc, char **argv);
+int bench_command(int argc, char **argv);
+int detect_command(int argc, char **argv);
+int classify_command(int argc, char **argv);
+
+// Messages: one line, "stoker: " first, control characters as spaces. They clear the progress bar.
+
+[[gnu::format(printf, 1, 2)]] void cli_note(const char *format, ...);
+// cli_note() that gives EXIT_FAILURE.
+[[gnu::format(printf, 1, 2)]] int cli_fail(const char *format, ...);
+// cli_note() that gives EXIT_USAGE.
+[[gnu::format(printf, 1, 2)]] int cli_misuse(const char *format, ...);
+// EXIT_SUCCESS for STOKER_OK; else it prints stoker_last_error() and gives EXIT_FAILURE.
+int cli_check(stoker_status status);
+
+// Returns from the caller unless `call` gives EXIT_SUCCESS.
+#define CLI_TRY(call)                                                                                                  \
+    do {                                                                                                               \
+        const int tried = (call);                                                                                      \
+        if (tried != EXIT_SUCCESS) return tried;                                                                       \
+    } while (0)
+
+// Gives `memory`, the result of an allocation; if that is null, the command ends with a message.
+[[gnu::returns_nonnull]] void *cli_need(void *memory);
+// A JSON string of any bytes: those that are not UTF-8 become U+FFFD.
+json_t *cli_json_text(const char *text);
+// Writes `value` to standard output on one line, and releases it.
+void cli_print_json(json_t *value);
+
+// Options
+
+// One option of a command. take() stores `text` in `target`, and gives false if the option does not accept it. An
+// option with no `argument` is a flag: `target` is a bool, and take() is not used.
+typedef struct {
+    const char *name;     // with no dashes
+    const char *argument; // its name in the help, such as "FILE"
+    const char *help;     // one line, lower case first; it is also shown after a refused value
+    bool (*take)(const char *text, void *target);
+    void *target;
+} CliOption;
+
+bool cli_take_text(const char *text, void *target);     // const char *
+bool cli_take_count(const char *text, void *target);    // int, 1 or more
+bool cli_take_fraction(const char *text, void *target); // float, from 0 to 1
+
+typedef struct {
+    const char *synopsis;     // such as "detect MODEL PATH... [OPTION]..."
+    const char *description;  // a paragraph for --help, with no newline at its end
+    const CliOption *options; // ended by one with no name
+    int min_operands, max_operands;
+    bool loads_model; // it takes --device, --precision, --dim and --threads too
+} CliSyntax;
+
+enum { CLI_MAX_DIMS = 64, CLI_DIM_NAME_BYTES = 256 };
+
+// It owns nothing, but points into itself: do not copy it.
+typedef struct {
+    char **operands;
+    int operand_count;
+    stoker_options model; // ready for stoker_model_load(), with cli_progress() as its `progress`
+    stoker_dim dims[CLI_MAX_DIMS];
+    char dim_names[CLI_MAX_DIMS][CLI_DIM_NAME_BYTES];
+} CliArguments;
+
+// Reads the command line. After --help, or a wrong line, it prints and ends the process, so call it first.
+void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arguments);
+
+// If the user left the choice of device to us, says on standard error which one was taken and why. `device` and
+// `detail` are as stoker_model_device() gives them.
+void cli_note_device(const CliArguments *arguments, const char *device, const char *detail);
+
+// The terminal
+
+// A stoker_progress that draws a bar on standard error if that is a terminal. It ignores `user`. The bar is cleared
+// when `done` reaches `total`.
+void cli_progress(void *user, const char *task, size_t done, size_t total);
+// Call it before writing to standard output while a bar may be showing.
+void cli_progress_clear(void);
+
+// Columns of text: `CliTable table = {.layout = "llr"}`, a letter a column, for left or right. The first row is the
+// heading.
+typedef struct {
+    const char *layout;
+    char **cells;
+    size_t count;
+} CliTable;
+
+// Adds the next cell, row by row.
+[[gnu::format(printf, 2, 3)]] void cli_table_add(CliTable *table, const char *format, ...);
+// Prints the table to standard output and frees its cells.
+void cli_table_print(CliTable *table);

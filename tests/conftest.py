@@ -1,0 +1,106 @@
+"""Fixtures and marks that all the tests share.
+
+STOKER_BUILD    the build folder (default ./build)
+STOKER_SHARED   the folder that holds material/ (default ../shared)
+STOKER_ZOO      a folder of the benchmark models' exports
+STOKER_EMULATE  1 runs the `gpu` tests, but for the `heavy` ones, on the emulator
+"""
+
+import ctypes
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import binding
+
+SHARED = Path(os.environ.get("STOKER_SHARED", binding.ROOT.parent / "shared"))
+
+
+@functools.cache
+def has_real_gpu():
+    """Asks the driver itself, so that a fault in the library cannot pass for a missing GPU."""
+    if binding.EMULATED:
+        return False
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU, or the emulator")
+    config.addinivalue_line("markers", "heavy: its GPU case is too slow for the emulator")
+
+
+def pytest_runtest_setup(item):
+    if not item.get_closest_marker("gpu"):
+        return
+    if binding.EMULATED and item.get_closest_marker("heavy"):
+        pytest.skip("too heavy for the emulator")
+    if not binding.EMULATED and not has_real_gpu():
+        pytest.skip("NO GPU: this test did not run")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """GPU runs are rare, so one that left a test out must not look green."""
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and item.get_closest_marker("gpu") and has_real_gpu():
+        report.outcome = "failed"
+        report.longrepr = f"a GPU test was skipped on a machine with a GPU: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment(tmp_path_factory):
+    """Keeps the user's cache out of it, and points every child process at the emulator when that is in use."""
+    os.environ.setdefault("STOKER_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    os.environ.setdefault("STOKER_TUNING", "off")
+    if binding.EMULATED:
+        folders = [str(binding.EMULATOR), os.environ.get("LD_LIBRARY_PATH")]
+        os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def material():
+    """The folder of other people's models and pictures."""
+    folder = SHARED / "material"
+    if not folder.is_dir():
+        pytest.skip(f"the test material is not in {folder}; set STOKER_SHARED")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def zoo():
+    """The folder of the benchmark models' exports."""
+    folder = os.environ.get("STOKER_ZOO")
+    if not folder:
+        pytest.skip("the benchmark models are not exported; set STOKER_ZOO")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command and gives its CompletedProcess, as text. It must end with `status`, unless that is None.
+
+    `env` adds to the environment; other keywords go to subprocess.run().
+    """
+
+    def run(*arguments, status=0, env=None, **keywords):
+        command = [binding.BUILD / "stoker", *map(str, arguments)]
+        defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "errors": "surrogateescape", "timeout": 600}
+        result = subprocess.run(command, env=os.environ | (env or {}), check=False, **(defaults | keywords))
+        assert status is None or result.returncode == status, f"status {result.returncode}: {result.stderr}"
+        return result
+
+    return run

@@ -149,3 +149,5 @@ Ex ex_rewrite(Ex e, Ex (*visit)(void *context, Ex e), void *context);
 Ex ex_substitute(Ex e, int count, const Ex *from, const Ex *to);
 // `e` as stable text, such as "2*batch + 1".
 const char *ex_text(Pool *pool, Ex e);
+// The name of an operation in capitals, as in ops/scalar.h.
+const char *ex_op_name(ExprOp op);

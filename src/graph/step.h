@@ -7,6 +7,7 @@ typedef enum { BUFFER_ARENA, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_CONSTANT } Buff
 
 struct Buffer {
     BufferRole role;
+    size_t number; // in a plan: from 1, in order of first use
     Type type;
     int rank;
     int64_t dims[MAX_RANK];
@@ -27,6 +28,9 @@ static inline size_t buffer_bytes(const Buffer *buffer) {
 
 // A dense row-major buffer in the arena.
 Buffer *buffer_create(Pool *pool, Type type, int rank, const int64_t *dims);
+
+// An element of a dense buffer, an index an axis. That of a constant at a known place is a constant expression.
+Ex buffer_read(Exprs *exprs, Buffer *buffer, const Ex *index);
 
 // The places of a product's variables in Step.variables, Product.a_variables and Product.b_variables.
 enum { OUT_GROUP, OUT_IMAGE, OUT_Y, OUT_X, OUT_COLUMN, PRODUCT_RANK };
@@ -71,6 +75,9 @@ typedef struct Step {
 } Step;
 
 typedef VECTOR(Step *) Steps;
+
+// The expressions of a map or product that may load: `value`, and a product's two operands. Returns how many there are.
+int step_bodies(Step *step, Ex *bodies[3]);
 
 // Whether each group of a product has so few channels and columns that it is better looped over than multiplied as
 // matrices, as in a depthwise convolution. Its tensors are then laid out with the groups innermost.

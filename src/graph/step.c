@@ -1,0 +1,53 @@
+#include "graph/step.h"
+
+Buffer *buffer_create(Pool *pool, Type type, int rank, const int64_t *dims) {
+    Buffer *buffer = NEW(pool, Buffer);
+    *buffer = (Buffer){.type = type, .rank = rank, .length = 1};
+    for (int i = rank - 1; i >= 0; i--) {
+        buffer->dims[i] = dims[i];
+        buffer->strides[i] = buffer->length;
+        // A rule's own buffer may be too large; lowering refuses it once the rule returns.
+        if (__builtin_mul_overflow(buffer->length, dims[i], &buffer->length)) buffer->length = INT64_MAX;
+    }
+    return buffer;
+}
+
+Ex buffer_read(Exprs *exprs, Buffer *buffer, const Ex *index) {
+    const Kind kind = kind_of(buffer->type);
+    if (!buffer->length) return ex_constant(exprs, kind, 0);
+    Ex at[MAX_RANK];
+    for (int i = 0; i < buffer->rank; i++) at[i] = buffer->dims[i] == 1 ? ex_integer(exprs, 0) : index[i];
+    int64_t position = 0;
+    if (buffer->role != BUFFER_CONSTANT || !ex_known(ex_flatten(exprs, buffer->rank, at, buffer->dims), &position))
+        return ex_load(exprs, buffer, buffer->rank, at);
+    if (position < 0 || position >= buffer->length) return ex_constant(exprs, kind, 0);
+    return kind == INTEGER ? ex_integer(exprs, element_integer(buffer->type, buffer->data, position))
+                           : ex_constant(exprs, kind, element_real(buffer->type, buffer->data, position));
+}
+
+int step_bodies(Step *step, Ex *bodies[3]) {
+    bodies[0] = &step->value;
+    bodies[1] = &step->product.a;
+    bodies[2] = &step->product.b;
+    return step->kind == STEP_PRODUCT ? 3 : step->kind == STEP_MAP;
+}
+
+bool product_is_thin(const Step *step) {
+    const Ex *b = step->product.b_variables;
+    return ex_extent(b[B_GROUP]) > 1 && ex_extent(b[B_CHANNEL]) <= 2 && ex_extent(b[B_COLUMN]) <= 4;
+}
+
+Ex product_as_reduction(const Step *step) {
+    const Product *product = &step->product;
+    const Ex *out = step->variables;
+    Ex loops[3];
+    for (int i = 0; i < 3; i++)
+        loops[i] = ex_variable(step->value->owner, ex_extent(product->b_variables[B_TAP_Y + i]));
+    Ex a[PRODUCT_RANK] = {out[OUT_GROUP], out[OUT_IMAGE], [A_CHANNEL] = loops[2]};
+    for (int i = 0; i < 2; i++)
+        a[A_Y + i] = ex_add(ex_times(out[OUT_Y + i], product->stride[i]), ex_times(loops[i], product->dilation[i]));
+    const Ex b[PRODUCT_RANK] = {out[OUT_GROUP], out[OUT_COLUMN], loops[0], loops[1], loops[2]};
+    const Ex term = ex_mul(ex_substitute(product->a, PRODUCT_RANK, product->a_variables, a),
+                           ex_substitute(product->b, PRODUCT_RANK, product->b_variables, b));
+    return ex_reduce(REDUCE_SUM, term, 3, loops);
+}

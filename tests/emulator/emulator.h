@@ -1,0 +1,84 @@
+// What the parts of the stand-in driver share.
+//
+// All work happens inside the call that asks for it, on the caller's thread, under one lock. A call that a GPU would
+// refuse or punish says why on standard error and returns an error.
+#pragma once
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+
+#include "device/machine.h"
+
+// For tests: the device and pinned allocations that are not freed, and the depth of this thread's context stack.
+long emulator_live_allocations(void);
+int emulator_context_depth(void);
+#pragma GCC visibility pop
+
+#include <stdint.h>
+
+enum { PAGE_BYTES = 4096, MAX_THREADS = 1024, MAX_ARGUMENTS = 512, DEFAULT_SHARED_BYTES = 48 << 10 };
+
+static inline size_t whole(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+// context.c
+
+typedef struct {
+    int architecture, multiprocessors;
+    size_t shared_bytes;
+} Card;
+
+// The card that STOKER_EMULATE_ARCH chooses, or null.
+const Card *card(void);
+// Prints the reason and returns `result`.
+[[gnu::format(printf, 2, 3)]] CUresult refuse(CUresult result, const char *format, ...);
+// From 0 to `count` - 1, by STOKER_EMULATE_SEED.
+unsigned random_below(unsigned count);
+
+int lock_driver(void);
+void unlock_driver(const int *unused);
+
+// Starts every call that needs a context, and holds the lock until it returns.
+#define ENTER()                                                                                                        \
+    if (!emulator_context_depth()) return refuse(CUDA_ERROR_INVALID_CONTEXT, "%s: no context is current", __func__);   \
+    [[gnu::cleanup(unlock_driver), maybe_unused]] const int lock = lock_driver()
+
+// memory.c
+
+typedef enum {
+    REACH_NOTHING,   // host code, between calls
+    REACH_CONSTANTS, // a kernel before wait_for_inputs(): it can only read, and only what the host copied in
+    REACH_ALL
+} Reach;
+
+// Sets which device memory can be touched without a fault.
+void memory_reach(Reach reach);
+// Whether a kernel can be given this address.
+bool memory_is_mapped(const void *address);
+// Fills whole words with bits that are NaN in every real type, and huge as an integer.
+void poison(void *memory, size_t bytes);
+bool is_poisoned(const void *memory, size_t bytes);
+// Whole pages between two that fault; null when there is no memory.
+char *pages_map(size_t bytes);
+
+// module.c
+
+struct CUfunc_st {
+    const Kernel *kernel;
+    const char *source;
+    size_t shared_limit; // dynamic
+};
+
+static inline size_t static_shared_bytes(const Kernel *kernel) {
+    return (size_t)(kernel->static_shared_end - kernel->static_shared);
+}
+
+// block.c
+
+typedef struct {
+    CUfunction function;
+    unsigned blocks, threads;
+    size_t shared_bytes;
+    void *arguments[MAX_ARGUMENTS];
+} Launch;
+
+CUresult launch_run(const Launch *launch);

@@ -88,8 +88,8 @@ static void record(Attempt *attempt, size_t node, Range span, const Lease *lease
 static void find_taken(Attempt *attempt, size_t node, Range span, const Lease *lease) {
     if (span.to <= lease->first || span.from > lease->last) return;
     const bool whole = lease->first <= span.from && span.to <= lease->last + 1;
-    const Ranges *ranges = whole ? &attempt->periods[node].sometime : &attempt->periods[node].throughout;
-    FOR_EACH (range, *ranges) PUSH(attempt->pool, attempt->taken, *range);
+    Ranges ranges = whole ? attempt->periods[node].sometime : attempt->periods[node].throughout;
+    FOR_EACH (range, ranges) PUSH(attempt->pool, attempt->taken, *range);
     if (whole) return;
     const size_t middle = (span.from + span.to) / 2;
     find_taken(attempt, 2 * node, (Range){span.from, middle}, lease);

@@ -33,6 +33,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(XXHASH REQUIRED libxxhash) # only its header is used
 include(cmake/cuda.cmake)
 
 # Headers that NVRTC reads, embedded in the library under their paths below src/.
@@ -47,6 +48,7 @@ file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
 list(REMOVE_ITEM LIBRARY_SOURCES ${COMMAND_SOURCES} "")
 add_library(core OBJECT ${LIBRARY_SOURCES} embedded.c)
 target_include_directories(core PUBLIC include src)
+target_include_directories(core SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(core PUBLIC cuda_headers Threads::Threads PkgConfig::JPEG PkgConfig::JANSSON m ${CMAKE_DL_LIBS})
 
 # The CPU executor's loops vectorise only if mathematics may ignore errno and traps. Neither flag changes a result.

@@ -6,7 +6,7 @@ option(STOKER_CUDA_TOOLKIT "Prefer an installed CUDA toolkit to NVIDIA's wheels"
 
 function(install_wheels)
   list(JOIN ARGN " " names)
-  message(STATUS "Downloading ${names}")
+  message(NOTICE "Downloading ${names}")
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
   # pip will not add to a folder that holds another wheel's `nvidia/`, so each download is merged in afterwards.
   set(fresh "${STOKER_CUDA_WHEELS}.new")

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Installs the system packages that the build lacks. When none is missing it needs neither root nor a network.
+source "$(dirname "$0")/common.sh"
+
+wanted=$(grep -oP 'cmake_minimum_required\(VERSION \K[0-9.]+' CMakeLists.txt)
+found=$(cmake --version 2>/dev/null | grep -oP '^cmake version \K[0-9.]+') || true
+printf '%s\n' "$wanted" "$found" | sort --check=quiet --version-sort ||
+    die "Stoker needs CMake $wanted or newer, and found ${found:-none}. One way to get it: pipx install cmake"
+
+need ninja-build command -v ninja
+need pkgconf command -v pkg-config
+need python3-pip python3 -m pip --version # downloads NVIDIA's wheels
+need g++ command -v "${CXX:-c++}"         # the emulator compiles kernels with it
+need libjpeg-dev pkg-config libjpeg
+need libjansson-dev pkg-config jansson
+need libzip-dev pkg-config libzip
+need libxxhash-dev pkg-config libxxhash
+need libcmocka-dev pkg-config cmocka
+install_missing

@@ -50,7 +50,7 @@ void pool_defer(Pool *pool, void (*release)(void *resource), void *resource);
 
 // Runs the statement with `item` pointing at each element in turn. The vector must not grow meanwhile.
 #define FOR_EACH(item, vector)                                                                                         \
-    for (typeof((vector).at) item = (vector).at; item && item < (vector).at + (vector).count; item++)
+    for (typeof_unqual((vector).at) item = (vector).at; item && item < (vector).at + (vector).count; item++)
 
 // A growing string: `Text text = {pool}`. `at` is null until the first append.
 typedef struct {

@@ -188,7 +188,15 @@ Ex ex_integer_less(Ex a, Ex b) {
     const Ex difference = ex_sub(a, b);
     if (modest(a) && modest(b) && modest(difference)) {
         if (difference->high < 0 || difference->low >= 0) return ex_integer(exprs, difference->high < 0);
-        // Terms on the left and a constant on the right, in lowest terms: 8q + 3 < 64 becomes q < 8.
+        // Terms too small to matter are dropped: 8q + lane < 64 becomes q < 8.
+        for (int i = 0; difference->op == EX_SUM && i < difference->count; i++) {
+            const int64_t factor = difference->factors[i];
+            Split parts;
+            if (factor > INT64_MIN && llabs(factor) > 1 && split_cleanly(difference, llabs(factor), &parts) &&
+                parts.whole->op != EX_CONSTANT && !ex_known(parts.rest, nullptr))
+                return ex_integer_less(parts.whole, ex_integer(exprs, 0));
+        }
+        // The terms go on the left and a constant on the right, in lowest terms.
         Sum sum = {};
         add(&sum, difference, 1, 0);
         int64_t common = 0;

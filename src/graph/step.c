@@ -32,6 +32,16 @@ int step_bodies(Step *step, Ex *bodies[3]) {
     return step->kind == STEP_PRODUCT ? 3 : step->kind == STEP_MAP;
 }
 
+double inner_trips(const Step *step, Ex e) {
+    double trips = 1;
+    for (int i = 0; i < e->variable_count; i++) {
+        bool outer = false;
+        for (int j = 0; j < step->rank; j++) outer |= step->variables[j] == e->variables[i];
+        if (!outer) trips *= (double)ex_extent(e->variables[i]);
+    }
+    return trips;
+}
+
 bool product_is_thin(const Step *step) {
     const Ex *b = step->product.b_variables;
     return ex_extent(b[B_GROUP]) > 1 && ex_extent(b[B_CHANNEL]) <= 2 && ex_extent(b[B_COLUMN]) <= 4;
@@ -41,8 +51,7 @@ Ex product_as_reduction(const Step *step) {
     const Product *product = &step->product;
     const Ex *out = step->variables;
     Ex loops[3];
-    for (int i = 0; i < 3; i++)
-        loops[i] = ex_variable(step->value->owner, ex_extent(product->b_variables[B_TAP_Y + i]));
+    for (int i = 0; i < 3; i++) loops[i] = ex_variable(product->a->owner, ex_extent(product->b_variables[B_TAP_Y + i]));
     Ex a[PRODUCT_RANK] = {out[OUT_GROUP], out[OUT_IMAGE], [A_CHANNEL] = loops[2]};
     for (int i = 0; i < 2; i++)
         a[A_Y + i] = ex_add(ex_times(out[OUT_Y + i], product->stride[i]), ex_times(loops[i], product->dilation[i]));

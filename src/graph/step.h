@@ -46,6 +46,8 @@ typedef struct {
     Ex a, b;
     Ex a_variables[PRODUCT_RANK], b_variables[PRODUCT_RANK];
     int64_t stride[2], dilation[2];
+    Type type;          // what the GPU multiplies in: float32 or float16
+    int overflow_fault; // as in Buffer, for operands that are narrowed on their way in
 } Product;
 
 typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS } StepKind;
@@ -78,6 +80,9 @@ typedef VECTOR(Step *) Steps;
 
 // The expressions of a map or product that may load: `value`, and a product's two operands. Returns how many there are.
 int step_bodies(Step *step, Ex *bodies[3]);
+
+// The trips of the reductions' loops that `e`, a part of the step's value, stands in.
+double inner_trips(const Step *step, Ex e);
 
 // Whether each group of a product has so few channels and columns that it is better looped over than multiplied as
 // matrices, as in a depthwise convolution. Its tensors are then laid out with the groups innermost.

@@ -1,0 +1,37 @@
+// What the rules of the product operators share.
+#pragma once
+
+#include "graph/operators/rules.h"
+
+// A convolution of any number of spatial axes, of which a matrix product is the case with one axis and one tap:
+//     sum[image, group, column, position...] = the sum over channels and taps of
+//         input(image, group, channel, position * stride + tap * dilation...) * weight(group, column, channel, tap...)
+typedef struct {
+    int rank; // of the spatial axes
+    int64_t images, groups, channels, columns;
+    int64_t output[MAX_RANK], taps[MAX_RANK], stride[MAX_RANK], dilation[MAX_RANK];
+} ProductShape;
+
+// A point of the input, the weights or the sum. Each uses the fields that it has.
+typedef struct {
+    Ex image, group, channel, column;
+    Ex at[MAX_RANK]; // the position, or the tap
+} ProductPoint;
+
+typedef struct {
+    ProductShape shape;
+    void *context;
+    Ex (*input)(void *context, const ProductPoint *point);
+    Ex (*weight)(void *context, const ProductPoint *point);
+    // Sets the index in the result that a point of the sum goes to, one to one, and returns the value there.
+    Ex (*result)(void *context, const ProductPoint *point, Ex sum, Ex *index);
+} ProductRule;
+
+// Lowers a product into a new buffer of this type and shape.
+Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, int rank, const int64_t *dims,
+                     Buffer **result);
+
+Status convolution_shape(Graph *graph, Node *node);
+Status convolution_lower(Lowering *lowering, const Node *node);
+Status transposed_convolution_shape(Graph *graph, Node *node);
+Status transposed_convolution_lower(Lowering *lowering, const Node *node);

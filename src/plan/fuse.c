@@ -1,0 +1,319 @@
+// Fusion by composing index expressions. Steps are decided from last to first, so when a step's turn comes, the kernels
+// that load its output are final. A map is then either substituted into all of them or kept; a product takes over the
+// one map that uses it, as its epilogue, if that map reads each of its elements exactly once.
+#include "plan/stages.h"
+
+enum {
+    MAX_NODES = 1500,   // in one expression: bounds compile time, and keeps fusion linear in the graph
+    MAX_DEPTH = 200,    //
+    SHORT_LOOP = 32,    // a longer reduction needs many threads, so it may not end up inside another loop
+    COLUMNS_A_TILE = 64 // a product computes its operand again for about this many columns
+};
+
+// What keeping a step costs, in scalar operations: for each element stored and loaded, and on a GPU for the launch.
+static const double GPU_ELEMENT_COST = 16, GPU_LAUNCH_COST = 16e6, CPU_ELEMENT_COST = 3;
+
+// What is known about a buffer.
+typedef struct {
+    Steps users;   // the kept steps that read it
+    size_t latest; // the place, from 1, of the last product or reduction that it depends on
+    bool follows;  // it is that step's output or an elementwise function of it, and so belongs in that step's kernel
+} Facts;
+
+typedef struct {
+    Plan *plan;
+    Pool *pool, *scratch; // for the whole pass, and for one step
+    Table facts;
+} Fuser;
+
+static Facts *facts_of(Fuser *f, const Buffer *buffer) {
+    Facts *facts = table_get(&f->facts, buffer);
+    if (!facts) table_set(&f->facts, buffer, facts = NEW(f->pool, Facts));
+    return facts;
+}
+
+static double points(int count, const Ex *variables) {
+    double product = 1;
+    for (int i = 0; i < count; i++) product *= (double)ex_extent(variables[i]);
+    return product;
+}
+
+// If the points of the map `step` and the elements that `load` reads pair off one to one, as through reshapes and
+// transposes, gives each variable's factor in the element's row-major position.
+static bool pairs_off(const Step *step, Ex load, int64_t *factors) {
+    const Buffer *buffer = load->buffer;
+    const Ex position = ex_flatten(load->owner, buffer->rank, load->args, buffer->dims);
+    if (step->kind != STEP_MAP || position->has_load || position->low != 0 || position->high != buffer->length - 1)
+        return false;
+    for (int i = 0; i < load->count; i++)
+        if (load->args[i]->low < 0 || load->args[i]->high >= buffer->dims[i]) return false;
+    if (inner_trips(step, position) > 1) return false;
+    for (int i = 0; i < step->rank; i++)
+        if (!ex_linear_in(position, step->variables[i], &factors[i])) return false;
+    // The factors must be the place values of a mixed-radix number.
+    int64_t place = 1;
+    for (int round = 0; round < step->rank; round++)
+        for (int i = 0; i < step->rank; i++)
+            if (factors[i] == place) place *= ex_extent(step->variables[i]);
+    return place == buffer->length && step->writes.at[0]->length == buffer->length;
+}
+
+static void find_followers(Fuser *f, Step *step, size_t place) {
+    if (step->kind != STEP_MAP || step->value->has_reduce) {
+        FOR_EACH (buffer, step->writes)
+            *facts_of(f, *buffer) =
+                (Facts){.latest = place, .follows = step->kind == STEP_MAP || step->kind == STEP_PRODUCT};
+        return;
+    }
+    Facts *facts = facts_of(f, step->writes.at[0]);
+    const ExList loads = loads_of(f->scratch, step->value);
+    FOR_EACH (load, loads) {
+        const Facts *source = facts_of(f, (*load)->buffer);
+        if (source->latest > facts->latest) *facts = (Facts){.latest = source->latest};
+        int64_t factors[MAX_RANK];
+        facts->follows |= source->latest == facts->latest && source->follows && pairs_off(step, *load, factors);
+    }
+}
+
+// Whether `e` only moves elements: loads and constants, chosen by position.
+static bool is_view(Ex e) {
+    if (e->op == EX_SELECT) return !e->args[0]->has_load && is_view(e->args[1]) && is_view(e->args[2]);
+    for (int i = 0; e->op == EX_LOAD && i < e->count; i++)
+        if (e->args[i]->has_load) return false;
+    return e->op == EX_LOAD || e->op == EX_CONSTANT;
+}
+
+typedef struct {
+    size_t nodes;
+    double operations; // for one element
+    double longest_loop;
+    bool pinned; // it must be evaluated at its own points and no others
+} Weight;
+
+static Weight weigh(Fuser *f, const Step *step) {
+    const ExList nodes = ex_nodes(f->scratch, 1, &step->value);
+    Weight weight = {nodes.count};
+    FOR_EACH (node, nodes) {
+        const double trips = inner_trips(step, *node);
+        if ((*node)->has_load) weight.operations += trips;
+        if (trips > weight.longest_loop) weight.longest_loop = trips;
+        weight.pinned |= (*node)->op == EX_CHECK || ((*node)->op == EX_LOAD && (*node)->buffer->bounded);
+    }
+    return weight;
+}
+
+// How often `load`, in body number `body` of `user`, is evaluated.
+static double evaluations(const Step *user, int body, Ex load) {
+    double count = 0;
+    if (body == 0) {
+        count = points(user->rank, user->variables) * inner_trips(user, load);
+    } else {
+        const Ex *b = user->product.b_variables;
+        const double taps = points(2, b + B_TAP_Y);
+        const double again = product_is_thin(user) ? taps : (double)ceil_div(ex_extent(b[B_COLUMN]), COLUMNS_A_TILE);
+        count = points(PRODUCT_RANK, user->product.a_variables) * again * (taps > 1 ? 2 : 1);
+    }
+    // An index that leaves its axis stands under a select, as in a concatenation, and is not evaluated there.
+    for (int i = 0; i < load->count; i++) {
+        const double reach = (double)load->args[i]->high - (double)load->args[i]->low + 1;
+        if (!load->args[i]->has_load && reach > (double)load->buffer->dims[i])
+            count *= (double)load->buffer->dims[i] / reach;
+    }
+    return count;
+}
+
+// Whether a map that computes may stand in place of `load` at all.
+static bool fits(const Step *step, Weight weight, bool follows, const Step *user, int body, Ex load) {
+    int64_t factors[MAX_RANK];
+    if (body == 2 || (step->value->has_reduce && user->kind != STEP_MAP)) return false;
+    if (weight.longest_loop > SHORT_LOOP && inner_trips(user, load) > 1) return false;
+    return !follows || pairs_off(user, load, factors);
+}
+
+static bool should_inline(Fuser *f, const Step *step) {
+    const Buffer *out = step->writes.at[0];
+    const Facts *facts = facts_of(f, out);
+    const Weight weight = weigh(f, step);
+    if (weight.pinned) return false;
+    const bool view = is_view(step->value);
+    const bool follows = facts->follows && !step->value->has_reduce;
+    if (!view && follows && facts->users.count > 1) return false;
+    double evaluated = 0;
+    FOR_EACH (user, facts->users) {
+        Ex *bodies[3];
+        const int count = step_bodies(*user, bodies);
+        if (!count) return false;
+        for (int body = 0; body < count; body++) {
+            const ExList nodes = ex_nodes(f->scratch, 1, bodies[body]);
+            size_t size = nodes.count;
+            FOR_EACH (node, nodes) {
+                if ((*node)->op != EX_LOAD || (*node)->buffer != out) continue;
+                if (!view && !fits(step, weight, follows, *user, body, *node)) return false;
+                size += weight.nodes;
+                evaluated += view ? 0 : evaluations(*user, body, *node);
+                if (size > MAX_NODES || (*bodies[body])->depth + step->value->depth > MAX_DEPTH) return false;
+            }
+        }
+    }
+    const double elements = (double)out->length;
+    const double saved =
+        f->plan->options.gpu ? GPU_LAUNCH_COST + (GPU_ELEMENT_COST * elements) : CPU_ELEMENT_COST * elements;
+    return (evaluated - elements) * weight.operations <= saved;
+}
+
+// Records `user` as a reader of every buffer that `source` loads.
+static void note_reads(Fuser *f, Step *user, Step *source) {
+    Buffers read = source->reads;
+    Ex *bodies[3];
+    for (int body = step_bodies(source, bodies) - 1; body >= 0; body--) {
+        const ExList loads = loads_of(f->scratch, *bodies[body]);
+        FOR_EACH (load, loads) PUSH(f->scratch, read, (*load)->buffer);
+    }
+    FOR_EACH (buffer, read) {
+        if ((*buffer)->role != BUFFER_ARENA) continue;
+        Facts *facts = facts_of(f, *buffer);
+        bool known = false;
+        for (size_t i = facts->users.count; i-- > 0 && !known;) known = facts->users.at[i] == user;
+        if (!known) PUSH(f->pool, facts->users, user);
+    }
+}
+
+// The loads of `buffer` in all of a step's expressions.
+static ExList loads_from(Fuser *f, Step *step, const Buffer *buffer) {
+    ExList found = {};
+    Ex *bodies[3];
+    for (int body = step_bodies(step, bodies) - 1; body >= 0; body--) {
+        const ExList loads = loads_of(f->scratch, *bodies[body]);
+        FOR_EACH (load, loads)
+            if ((*load)->buffer == buffer) PUSH(f->scratch, found, *load);
+    }
+    return found;
+}
+
+// A user can lose its load when a select is decided by a later substitution.
+static size_t count_users(Fuser *f, const Buffer *buffer) {
+    Steps *users = &facts_of(f, buffer)->users;
+    size_t count = 0;
+    FOR_EACH (user, *users)
+        if ((*user)->reads.count || loads_from(f, *user, buffer).count) users->at[count++] = *user;
+    return users->count = count;
+}
+
+static Ex substitute_load(void *context, Ex e) {
+    const Step *step = context;
+    if (e->op != EX_LOAD || e->buffer != step->writes.at[0]) return e;
+    return ex_substitute(step->value, step->rank, step->variables, e->args);
+}
+
+// Whether the step's variables are its output's index, as they are for every map but a lowered product.
+static bool is_indexed_plainly(const Step *step) {
+    bool plain = step->kind == STEP_MAP && step->rank == step->writes.at[0]->rank;
+    for (int i = 0; plain && i < step->rank; i++) plain = step->index[i] == step->variables[i];
+    return plain;
+}
+
+static bool try_inlining(Fuser *f, Step *step) {
+    if (!is_indexed_plainly(step) || !should_inline(f, step)) return false;
+    FOR_EACH (user, facts_of(f, step->writes.at[0])->users) {
+        Ex *bodies[3];
+        for (int body = step_bodies(*user, bodies) - 1; body >= 0; body--)
+            *bodies[body] = ex_rewrite(*bodies[body], substitute_load, step);
+        note_reads(f, *user, step);
+    }
+    return true;
+}
+
+typedef struct {
+    const Buffer *buffer;
+    Ex value;
+} Replacement;
+
+static Ex replace_load(void *context, Ex e) {
+    const Replacement *replacement = context;
+    return e->op == EX_LOAD && e->buffer == replacement->buffer ? replacement->value : e;
+}
+
+// Turns the product's only user into the product with that user as its epilogue.
+static bool try_absorbing(Fuser *f, Step *step) {
+    const Buffer *out = step->writes.at[0];
+    const Steps users = facts_of(f, out)->users;
+    if (step->kind != STEP_PRODUCT || users.count != 1) return false;
+    Step *user = users.at[0];
+    const ExList loads = loads_from(f, user, out);
+    int64_t factors[MAX_RANK];
+    if (loads.count != 1 || !pairs_off(user, loads.at[0], factors) || user->value->has_reduce) return false;
+    if (user->value->kind != FLOAT || weigh(f, user).pinned) return false;
+
+    const Ex position = ex_flatten(f->plan->exprs, out->rank, step->index, out->dims);
+    Ex inverse[MAX_RANK];
+    for (int i = 0; i < user->rank; i++) {
+        inverse[i] = user->variables[i];
+        for (int axis = 0; axis < out->rank; axis++)
+            if (loads.at[0]->args[axis] == user->variables[i] && factors[i]) inverse[i] = step->index[axis];
+        if (factors[i] && inverse[i] == user->variables[i])
+            inverse[i] = ex_modulo_by(ex_divide_by(position, factors[i]), ex_extent(user->variables[i]));
+    }
+    Step fused = *step;
+    fused.writes = user->writes;
+    fused.value = ex_rewrite(user->value, replace_load, &(Replacement){out, step->value});
+    fused.value = ex_substitute(fused.value, user->rank, user->variables, inverse);
+    for (int axis = 0; axis < user->writes.at[0]->rank; axis++)
+        fused.index[axis] = ex_substitute(user->index[axis], user->rank, user->variables, inverse);
+    *user = fused;
+    note_reads(f, user, step);
+    return true;
+}
+
+// Whether the step stays a step of its own.
+static bool decide(Fuser *f, Step *step) {
+    bool used = false;
+    bool internal = true;
+    FOR_EACH (buffer, step->writes) {
+        internal &= (*buffer)->role == BUFFER_ARENA;
+        used |= count_users(f, *buffer) > 0;
+    }
+    if (internal && (!used || try_inlining(f, step) || try_absorbing(f, step))) return false;
+    note_reads(f, step, step);
+    return true;
+}
+
+static void list_reads(Fuser *f, Step *step) {
+    Table seen = {f->scratch};
+    Ex *bodies[3];
+    const int count = step_bodies(step, bodies);
+    for (int body = 0; body < count; body++) {
+        const ExList loads = loads_of(f->scratch, *bodies[body]);
+        FOR_EACH (load, loads) {
+            if (!table_get(&seen, (*load)->buffer)) PUSH(f->plan->pool, step->reads, (*load)->buffer);
+            table_set(&seen, (*load)->buffer, step);
+        }
+    }
+}
+
+static void renew_scratch(Fuser *f) {
+    pool_destroy(f->scratch);
+    f->scratch = pool_child(f->pool);
+}
+
+void plan_fuse(Plan *plan) {
+    Pool *pool = pool_child(plan->pool);
+    Fuser f = {plan, pool, .facts = {pool}};
+    Step **steps = plan->steps.at;
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        renew_scratch(&f);
+        find_followers(&f, steps[i], i + 1);
+    }
+    for (size_t i = plan->steps.count; i-- > 0;) {
+        renew_scratch(&f);
+        if (!decide(&f, steps[i])) steps[i] = nullptr;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < plan->steps.count; i++) {
+        if (!steps[i]) continue;
+        renew_scratch(&f);
+        list_reads(&f, steps[i]);
+        steps[kept++] = steps[i];
+    }
+    plan->steps.count = kept;
+    pool_destroy(pool);
+}

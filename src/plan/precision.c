@@ -1,0 +1,95 @@
+// Which tensors and products are float16. Steps always compute in float; a buffer's type says only how it is stored.
+//
+// With the fp16 precision, a float32 tensor is narrowed when it goes from one product to the next, directly or through
+// steps such as pooling. Whatever leads to a model's output by other arithmetic (scores, coordinates) stays wide, as do
+// the statistics of norms and softmax.
+#include <math.h>
+
+#include "plan/stages.h"
+
+static const double LARGEST_HALF = 65504;
+
+typedef struct {
+    bool operand;   // a product multiplies its elements as they are
+    bool kept_wide; // some other step makes a wide tensor of it
+    bool opaque;    // TopK or NMS reads it
+} Uses;
+
+static Uses *uses_of(Table *uses, const Buffer *buffer) {
+    Uses *found = table_get(uses, buffer);
+    if (!found) table_set(uses, buffer, found = NEW(uses->pool, Uses));
+    return found;
+}
+
+static int overflow_fault(Plan *plan, const Step *step) {
+    const char *message = pool_format(plan->pool, "node '%s': a value is too large for float16", step->name);
+    PUSH(plan->pool, plan->faults, (Fault){message, true});
+    return (int)plan->faults.count;
+}
+
+static bool constants_fit_half(const Step *step, Pool *pool) {
+    const ExList loads = loads_of(pool, step->product.b);
+    FOR_EACH (load, loads) {
+        const Buffer *buffer = (*load)->buffer;
+        if (buffer->role != BUFFER_CONSTANT || buffer->type != STOKER_FLOAT32) continue;
+        const float *values = buffer->data;
+        bool fit = true;
+        for (int64_t i = 0; i < buffer->length; i++) fit &= !(fabsf(values[i]) > (float)LARGEST_HALF);
+        if (!fit) return false;
+    }
+    return step->product.b->op != EX_CONSTANT || !(fabs(step->product.b->real) > LARGEST_HALF);
+}
+
+static void note_uses(Table *uses, Ex e, bool operand, bool narrow_result) {
+    if (operand && e->op == EX_SELECT && !e->args[0]->has_load) {
+        note_uses(uses, e->args[1], true, narrow_result);
+        note_uses(uses, e->args[2], true, narrow_result);
+        return;
+    }
+    const ExList loads = loads_of(uses->pool, e);
+    FOR_EACH (load, loads) {
+        Uses *found = uses_of(uses, (*load)->buffer);
+        found->operand |= operand && *load == e;
+        found->kept_wide |= !(operand && *load == e) && !narrow_result;
+    }
+}
+
+static void narrow_step(Plan *plan, Table *uses, Step *step) {
+    Ex *bodies[3];
+    const int count = step_bodies(step, bodies);
+    if (!count) {
+        FOR_EACH (buffer, step->reads) *uses_of(uses, *buffer) = (Uses){.kept_wide = true, .opaque = true};
+        return;
+    }
+    Buffer *out = step->writes.at[0];
+    const Uses use = *uses_of(uses, out);
+    const bool product = step->kind == STEP_PRODUCT;
+    const bool narrow = !use.opaque && (product ? use.operand || !use.kept_wide : use.operand && !use.kept_wide);
+    if (narrow && out->role == BUFFER_ARENA && out->type == STOKER_FLOAT32) {
+        out->type = STOKER_FLOAT16;
+        out->overflow_fault = overflow_fault(plan, step);
+    }
+    if (product && step->product.type == STOKER_FLOAT32 && constants_fit_half(step, uses->pool)) {
+        step->product.type = STOKER_FLOAT16;
+        step->product.overflow_fault = overflow_fault(plan, step);
+    }
+    for (int body = 0; body < count; body++)
+        note_uses(uses, *bodies[body], body > 0 && step->product.type == STOKER_FLOAT16, out->type == STOKER_FLOAT16);
+}
+
+static void widen_all(const Plan *plan) {
+    FOR_EACH (step, plan->steps) {
+        FOR_EACH (buffer, (*step)->writes)
+            if ((*buffer)->role == BUFFER_ARENA && (*buffer)->type == STOKER_FLOAT16) (*buffer)->type = STOKER_FLOAT32;
+    }
+}
+
+void plan_choose_types(Plan *plan) {
+    if (!plan->options.gpu) {
+        widen_all(plan);
+    } else if (plan->options.precision == STOKER_PRECISION_FP16) {
+        Table uses = {pool_child(plan->pool)};
+        for (size_t i = plan->steps.count; i-- > 0;) narrow_step(plan, &uses, plan->steps.at[i]);
+        pool_destroy(uses.pool);
+    }
+}

@@ -1,0 +1,16 @@
+// The stages of plan_create(), in order. Until plan_lay_out(), a load has one index an axis.
+#pragma once
+
+#include "plan/plan.h"
+
+// Inlines maps into their users, joins maps to the products before them, drops unused steps, and sets `reads`.
+void plan_fuse(Plan *plan);
+
+// Chooses the type of each arena buffer and product.
+void plan_choose_types(Plan *plan);
+
+// Chooses each buffer's strides, and makes every load and store flat.
+void plan_lay_out(Plan *plan);
+
+// The distinct loads in `e`.
+ExList loads_of(Pool *pool, Ex e);

@@ -35,7 +35,7 @@ def open_session(case: Case) -> onnxruntime.InferenceSession:
 def axis_length(case: Case, axis: int, declared: int | str | None) -> int:
     if isinstance(declared, int):
         return declared
-    if declared in case.dims:
+    if declared is not None and declared in case.dims:
         return case.dims[declared]
     if axis == 0:
         return case.batch

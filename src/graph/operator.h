@@ -5,13 +5,15 @@
 
 typedef struct Lowering Lowering;
 
+enum { ANY_NUMBER = INT32_MAX };
+
 // The rules report what they found and what they expected; their callers add the node's name.
 struct Operator {
     const char *name;
-    int min_inputs, max_inputs; // the first min_inputs are never null
-    int max_outputs;
+    int min_inputs, max_inputs; // the first min_inputs are never null, nor is any when max_inputs is ANY_NUMBER
+    int max_outputs;            // the first is never null
     // Each attribute as "name:kind", apart by spaces. Kinds: i and f for one number, I and F for lists, s text, t
-    // tensor.
+    // tensor. A "!" after the kind says that the attribute is required.
     const char *attributes;
     // Checks the node and sets the type, rank and dims of its outputs, and `elements` where it can. It runs only when
     // every input has a type and a rank. What it cannot know yet becomes a new symbol or an unknown rank.
@@ -22,10 +24,16 @@ struct Operator {
     Status (*check)(const Node *node);
     int variant;        // for rules that serve several rows
     const char *domain; // null for the default domain
+    unsigned types;     // for rules that serve several rows: the set of types that the operator takes
+    // For an elementwise operator: an element of the output, given that of each input (null for an omitted one).
+    Ex (*element)(const Node *node, const Ex *x);
 };
 
 // Each file under operators/ defines one family, ended by a row with no name.
-extern const Operator product_operators[], selection_operators[], vision_operators[];
+extern const Operator arithmetic_operators[], gather_operators[], norm_operators[], pad_operators[],
+    pooling_operators[], product_operators[], rearranging_operators[], reduction_operators[], reshape_operators[],
+    resize_operators[], selection_operators[], slice_operators[], softmax_operators[], source_operators[],
+    unary_operators[], vision_operators[];
 
 // Null when there is no such operator.
 const Operator *operator_find(const char *domain, const char *name);

@@ -23,6 +23,17 @@ Status rule_rank(size_t rank) {
     return STOKER_OK;
 }
 
+Status rule_least_rank(const Value *input, int least) {
+    if (input->rank >= least) return STOKER_OK;
+    return FAIL(STOKER_INVALID, "input '%s' has rank %d; expected %d or more", input->name, input->rank, least);
+}
+
+Status rule_positive(const Node *node, const char *name) {
+    const int64_t value = node_integer(node, name, 1);
+    if (value >= 1 && value <= INT32_MAX) return STOKER_OK;
+    return FAIL(STOKER_INVALID, "%s is %" PRId64 "; expected 1 to %d", name, value, INT32_MAX);
+}
+
 Status rule_choice(const Node *node, const char *name, const char *choices, int *choice) {
     const char *given = node_text(node, name, nullptr);
     *choice = 0;
@@ -52,6 +63,28 @@ Status rule_same_type(const Value *model, const Value *input) {
     if (!model || !input || input->type == model->type) return STOKER_OK;
     return FAIL(STOKER_INVALID, "input '%s' is %s; expected %s, as '%s' is", input->name, stoker_type_name(input->type),
                 stoker_type_name(model->type), model->name);
+}
+
+Status rule_single(const Value *input) {
+    for (int i = 0; input && i < input->rank; i++)
+        if (ex_known(input->dims[i], nullptr) && !ex_is(input->dims[i], 1))
+            return FAIL(STOKER_INVALID, "input '%s' has a dimension of %" PRId64 "; expected one element", input->name,
+                        input->dims[i]->integer);
+    return STOKER_OK;
+}
+
+Status rule_setting(const Value *model, const Value *input) {
+    if (input && input->type != STOKER_FLOAT32) TRY(rule_same_type(model, input));
+    return rule_single(input);
+}
+
+Status rule_size(Ex dim) {
+    if (!ex_known(dim, nullptr)) return STOKER_OK;
+    if (dim->integer < 0) return FAIL(STOKER_INVALID, "the output would have a dimension of %" PRId64, dim->integer);
+    if (dim->integer > MAX_ELEMENTS)
+        return FAIL(STOKER_UNSUPPORTED, "the output would have a dimension of %" PRId64 "; the limit is %" PRId64,
+                    dim->integer, MAX_ELEMENTS);
+    return STOKER_OK;
 }
 
 Status rule_same_dim(Ex a, Ex b, const char *what, Ex *merged) {
@@ -129,6 +162,52 @@ bool rule_integers(Exprs *exprs, const Value *input, Integers *integers) {
     return true;
 }
 
+Status rule_axes(Integers given, int rank, int *axes, AxisSet *set) {
+    AxisSet seen = 0;
+    for (size_t i = 0; i < given.count; i++) {
+        int axis = 0;
+        TRY(rule_axis(given.at[i], rank, &axis));
+        if (has_axis(seen, axis)) return FAIL(STOKER_INVALID, "axis %d is listed twice", axis);
+        seen |= 1U << (unsigned)axis;
+        if (axes) axes[i] = axis;
+    }
+    if (set) *set = seen;
+    return STOKER_OK;
+}
+
+Status rule_listed_axes(Integers given, size_t count, int rank, int *axes) {
+    if (count > (size_t)rank) return FAIL(STOKER_INVALID, "%zu axes are listed for an input of rank %d", count, rank);
+    for (size_t i = 0; i < count; i++) axes[i] = (int)i;
+    return rule_axes(given, rank, axes, nullptr);
+}
+
+Integers rule_attribute_list(const Node *node, const char *name) {
+    const Attribute *attribute = node_attribute(node, name);
+    return attribute ? (Integers){attribute->count, attribute->integers} : (Integers){};
+}
+
+Status rule_list_length(const Value *input, int *length) {
+    TRY(rule_type(input, INDEX_TYPES));
+    if (input->rank > 1)
+        return FAIL(STOKER_INVALID, "input '%s' has rank %d; expected a list", input->name, input->rank);
+    int64_t count = 1;
+    const bool known = input->rank == 0 || ex_known(input->dims[0], &count);
+    if (known) TRY(rule_rank((size_t)count));
+    *length = known ? (int)count : -1;
+    return STOKER_OK;
+}
+
+Status rule_shape_input(Graph *graph, const Value *input, int *rank, Ex *dims) {
+    TRY(rule_list_length(input, rank));
+    ExList sizes;
+    rule_list(graph->exprs, input, &sizes);
+    for (int i = 0; i < *rank; i++) {
+        dims[i] = sizes.count ? sizes.at[i] : ex_symbol(graph->exprs, nullptr);
+        TRY(rule_size(dims[i]));
+    }
+    return STOKER_OK;
+}
+
 Status rule_need_integers(Lowering *lowering, const Value *input, Integers *integers) {
     return rule_integers(lowering->exprs, input, integers) ? STOKER_OK : rule_not_constant(input);
 }
@@ -138,4 +217,40 @@ Status rule_not_constant(const Value *input) {
                 "input '%s' decides the output's shape, so it must be a constant or follow from the shapes of the "
                 "model's inputs",
                 input->name);
+}
+
+Ex rule_read_single(Lowering *lowering, Buffer *buffer) {
+    Ex index[MAX_RANK];
+    for (int i = 0; i < buffer->rank; i++) index[i] = ex_integer(lowering->exprs, 0);
+    return lower_read(lowering, buffer, index);
+}
+
+// Each run of axes with equal products is converted on its own, so an axis that is left alone stays a plain variable.
+Buffer *rule_reshape(Lowering *lowering, Buffer *buffer, int rank, const int64_t *dims) {
+    const Domain out = lower_domain(lowering, rank, dims);
+    Ex index[MAX_RANK];
+    for (int i = 0; i < buffer->rank; i++) index[i] = ex_integer(lowering->exprs, 0);
+    for (int from = 0, to = 0; from < buffer->rank && to < rank;) {
+        const int first_from = from;
+        const int first_to = to;
+        int64_t from_size = buffer->dims[from++];
+        int64_t to_size = dims[to++];
+        while (from_size != to_size) {
+            if (from_size < to_size)
+                from_size *= buffer->dims[from++];
+            else
+                to_size *= dims[to++];
+        }
+        Ex position = ex_flatten(lowering->exprs, to - first_to, out.index + first_to, dims + first_to);
+        ex_unflatten(position, from - first_from, buffer->dims + first_from, index + first_from);
+    }
+    return lower_map(lowering, buffer->type, &out, lower_read(lowering, buffer, index));
+}
+
+Buffer *rule_real_table(Lowering *lowering, Kind kind, int rank, const int64_t *dims, const double *values) {
+    if (kind == DOUBLE) return lower_constant(lowering, STOKER_FLOAT64, rank, dims, values);
+    const size_t count = (size_t)element_count(rank, dims);
+    float *rounded = NEW_ARRAY(lowering->pool, float, count);
+    for (size_t i = 0; i < count; i++) rounded[i] = (float)values[i];
+    return lower_constant(lowering, STOKER_FLOAT32, rank, dims, rounded);
 }

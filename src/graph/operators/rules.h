@@ -12,12 +12,25 @@ void rule_output(Value *output, Type type, int rank, const Ex *dims);
 void rule_output_unknown(Graph *graph, Value *output, Type type, int rank);
 // Refuses a rank above MAX_RANK.
 Status rule_rank(size_t rank);
+// Refuses an input of a lower rank.
+Status rule_least_rank(const Value *input, int least);
+// Refuses an integer attribute that is present and not from 1 to INT32_MAX.
+Status rule_positive(const Node *node, const char *name);
 
 // The place of the text attribute `name` among the words of `choices`; 0 when it is absent.
 Status rule_choice(const Node *node, const char *name, const char *choices, int *choice);
 
 // Counts a negative axis from the end, and checks its range.
 Status rule_axis(int64_t axis, int rank, int *result);
+
+// A set of axes: bit i stands for axis i.
+typedef unsigned AxisSet;
+
+static inline bool has_axis(AxisSet set, int axis) { return set >> (unsigned)axis & 1U; }
+// The axes from `first` to the last.
+static inline AxisSet axes_from(int first, int rank) {
+    return ((1U << (unsigned)rank) - 1) >> (unsigned)first << (unsigned)first;
+}
 
 // Sets of types, for rule_type().
 enum {
@@ -34,6 +47,13 @@ enum {
 Status rule_type(const Value *input, unsigned allowed);
 Status rule_same_type(const Value *model, const Value *input);
 
+// Refuses an input that is known not to hold exactly one element. It accepts null.
+Status rule_single(const Value *input);
+// Checks an optional input that holds one value of the type of `model`, or a float32, as the attribute before it did.
+Status rule_setting(const Value *model, const Value *input);
+
+// Refuses a dimension that is known to be negative or above MAX_ELEMENTS.
+Status rule_size(Ex dim);
 // Refuses two dimensions that are known to differ; `what` names them, as in "the channels of the input and the
 // weights". `*merged`, if asked for, is the better known of the two.
 Status rule_same_dim(Ex a, Ex b, const char *what, Ex *merged);
@@ -56,7 +76,30 @@ typedef struct {
 
 // The same, when every element is a constant.
 bool rule_integers(Exprs *exprs, const Value *input, Integers *integers);
-// For a `lower` rule: the same, or else "unsupported".
+// Checks a list of distinct axes, and gives them counted from the front, in order and as a set. Either may be null.
+Status rule_axes(Integers given, int rank, int *axes, AxisSet *set);
+// The axes that a list of `count` parameters is for: those given, or else the first `count`.
+Status rule_listed_axes(Integers given, size_t count, int rank, int *axes);
+// An attribute's integers; none when it is absent.
+Integers rule_attribute_list(const Node *node, const char *name);
+// The length of an input that must be an int32 or int64 list with at most one entry an axis; -1 while it is unknown.
+Status rule_list_length(const Value *input, int *length);
+// Reads such a list as a shape, with a new symbol for each size that is not known.
+Status rule_shape_input(Graph *graph, const Value *input, int *rank, Ex *dims);
+// For a `lower` rule: rule_integers(), or else "unsupported".
 Status rule_need_integers(Lowering *lowering, const Value *input, Integers *integers);
 // "Unsupported", for an input that decides a shape and is known only when the model runs.
 Status rule_not_constant(const Value *input);
+
+// The buffer of input `i` of the node being lowered; null if it is omitted.
+static inline Buffer *rule_input(Lowering *lowering, size_t i) {
+    return lower_buffer(lowering, node_input(lowering->node, i));
+}
+// The only element of a buffer.
+Ex rule_read_single(Lowering *lowering, Buffer *buffer);
+// The elements of `buffer`, in row-major order, in another shape. It must not be empty.
+Buffer *rule_reshape(Lowering *lowering, Buffer *buffer, int rank, const int64_t *dims);
+// A constant of `values`, rounded to a real kind.
+Buffer *rule_real_table(Lowering *lowering, Kind kind, int rank, const int64_t *dims, const double *values);
+// The type in which partial results are kept: float16 would lose range and precision.
+static inline Type working_type(Type type) { return type == STOKER_FLOAT16 ? STOKER_FLOAT32 : type; }

@@ -52,7 +52,7 @@ static Status read_kernel(const Node *node, const int64_t *kernel, Window *windo
 }
 
 Status window_read_attributes(Exprs *exprs, const Node *node, const Value *x, const int64_t *kernel, Window *window) {
-    if (x->rank < 3) return FAIL(STOKER_INVALID, "the input has rank %d; expected 3 or more", x->rank);
+    TRY(rule_least_rank(x, 3));
     const int rank = x->rank - 2;
     *window = (Window){.rank = rank};
     int64_t pads[2 * MAX_RANK] = {};

@@ -1,0 +1,228 @@
+// Cutting tensors apart and joining them: Slice, Split and Concat.
+#include <inttypes.h>
+
+#include "graph/operators/rules.h"
+
+// Position i of the output is position start + i * step of the input.
+typedef struct {
+    Ex start, count;
+    int64_t step;
+} Cut;
+
+static int64_t within_any_size(int64_t value) { return max64(-MAX_ELEMENTS - 1, min64(value, MAX_ELEMENTS + 1)); }
+
+// Counts a negative bound from the end, and clamps it to the range from `low` to `high`.
+static Ex place_bound(Ex bound, Ex size, int64_t low, Ex high) {
+    if (ex_known(bound, nullptr)) {
+        // Exporters write "to the end" as a huge number, which need not show in a free dimension's formula.
+        if (bound->integer >= INT32_MAX && !ex_known(size, nullptr)) return high;
+        bound = ex_integer(bound->owner, within_any_size(bound->integer));
+    }
+    Ex position = ex_select(ex_less(bound, ex_like(bound, 0)), ex_add(bound, size), bound);
+    return ex_min(ex_max(position, ex_integer(bound->owner, low)), high);
+}
+
+static Cut make_cut(Ex size, Ex start, Ex end, int64_t step) {
+    const bool forward = step > 0;
+    Ex high = forward ? size : ex_plus(size, -1);
+    Ex first = place_bound(start, size, 0, high);
+    Ex stop = place_bound(end, size, forward ? 0 : -1, high);
+    Ex distance = forward ? ex_sub(stop, first) : ex_sub(first, stop);
+    const int64_t stride = forward ? step : -step;
+    return (Cut){first, ex_max(ex_divide_by(ex_plus(distance, stride - 1), stride), ex_like(size, 0)), step};
+}
+
+// One cut an axis. Where a parameter is not known yet, `start` is null and `count` is a new symbol.
+static Status read_cuts(Exprs *exprs, const Node *node, Cut *cuts) {
+    const Value *x = node->inputs.at[0];
+    ExList starts;
+    ExList ends;
+    Integers axes;
+    Integers steps;
+    const bool known = rule_list(exprs, node->inputs.at[1], &starts) && rule_list(exprs, node->inputs.at[2], &ends) &&
+                       rule_integers(exprs, node_input(node, 3), &axes) &&
+                       rule_integers(exprs, node_input(node, 4), &steps);
+    for (int i = 0; i < x->rank; i++)
+        cuts[i] = known ? (Cut){ex_integer(exprs, 0), rule_adopt(exprs, x->dims[i]), 1}
+                        : (Cut){.count = ex_symbol(exprs, nullptr)};
+    if (!known) return STOKER_OK;
+    if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
+        (steps.count && steps.count != starts.count))
+        return FAIL(STOKER_INVALID, "starts, ends, axes and steps differ in length");
+    int order[MAX_RANK];
+    TRY(rule_listed_axes(axes, starts.count, x->rank, order));
+    for (size_t i = 0; i < starts.count; i++) {
+        const int64_t step = steps.count ? within_any_size(steps.at[i]) : 1;
+        if (step == 0) return FAIL(STOKER_INVALID, "a step is 0");
+        cuts[order[i]] = make_cut(cuts[order[i]].count, starts.at[i], ends.at[i], step);
+    }
+    return STOKER_OK;
+}
+
+static void cut_elements(Graph *graph, const Value *x, Cut cut, Value *y) {
+    if (x->rank != 1 || !x->elements || !cut.start || !ex_known(cut.start, nullptr) || !ex_known(cut.count, nullptr))
+        return;
+    Ex *elements = NEW_ARRAY(graph->pool, Ex, (size_t)cut.count->integer);
+    for (int64_t i = 0; i < cut.count->integer; i++) elements[i] = x->elements[cut.start->integer + (i * cut.step)];
+    y->elements = elements;
+}
+
+static void cut_output(Graph *graph, const Value *x, const Cut *cuts, Value *y) {
+    Ex dims[MAX_RANK];
+    for (int i = 0; i < x->rank; i++) dims[i] = cuts[i].count;
+    rule_output(y, x->type, x->rank, dims);
+    cut_elements(graph, x, cuts[0], y);
+}
+
+static void define_cut(Lowering *lowering, const Cut *cuts, const Value *y) {
+    const Domain out = lower_domain_of(lowering, y);
+    Ex index[MAX_RANK];
+    for (int i = 0; i < out.rank; i++) index[i] = ex_add(cuts[i].start, ex_times(out.index[i], cuts[i].step));
+    lower_define(lowering, y, &out, lower_read(lowering, rule_input(lowering, 0), index));
+}
+
+static Status shape_slice(Graph *graph, Node *node) {
+    Cut cuts[MAX_RANK] = {};
+    for (size_t i = 1; i < node->inputs.count; i++) TRY(rule_type(node->inputs.at[i], INDEX_TYPES));
+    TRY(read_cuts(graph->exprs, node, cuts));
+    cut_output(graph, node->inputs.at[0], cuts, node->outputs.at[0]);
+    return STOKER_OK;
+}
+
+static Status lower_slice(Lowering *lowering, const Node *node) {
+    Cut cuts[MAX_RANK] = {};
+    TRY(read_cuts(lowering->exprs, node, cuts));
+    define_cut(lowering, cuts, node->outputs.at[0]);
+    return STOKER_OK;
+}
+
+// With num_outputs the last part may be shorter.
+static Status split_evenly(Exprs *exprs, const Node *node, Ex size, ExList *sizes) {
+    const int64_t parts = (int64_t)node->outputs.count;
+    const int64_t stated = node_integer(node, "num_outputs", parts);
+    if (stated != parts)
+        return FAIL(STOKER_INVALID, "num_outputs is %" PRId64 ", but there are %" PRId64 " outputs", stated, parts);
+    if (!node_attribute(node, "num_outputs") && ex_known(size, nullptr) && size->integer % parts)
+        return FAIL(STOKER_INVALID, "a dimension of %" PRId64 " does not split into %" PRId64 " equal parts",
+                    size->integer, parts);
+    Ex part = ex_divide_by(ex_plus(size, parts - 1), parts);
+    for (int64_t i = 1; i < parts; i++) PUSH(exprs_pool(exprs), *sizes, part);
+    PUSH(exprs_pool(exprs), *sizes, ex_sub(size, ex_times(part, parts - 1)));
+    return STOKER_OK;
+}
+
+// MAX_RANK cuts for each output.
+static Status read_parts(Exprs *exprs, const Node *node, Cut **parts) {
+    const Value *x = node->inputs.at[0];
+    const size_t count = node->outputs.count;
+    int axis = 0;
+    ExList sizes;
+    TRY(rule_axis(node_integer(node, "axis", 0), x->rank, &axis));
+    Ex size = rule_adopt(exprs, x->dims[axis]);
+    const bool known = rule_list(exprs, node_input(node, 1), &sizes);
+    if (known && !sizes.count) TRY(split_evenly(exprs, node, size, &sizes));
+    if (known && sizes.count != count)
+        return FAIL(STOKER_INVALID, "split has %zu values for %zu outputs", sizes.count, count);
+    *parts = NEW_ARRAY(exprs_pool(exprs), Cut, count * MAX_RANK);
+    Ex start = ex_integer(exprs, 0);
+    for (size_t part = 0; part < count; part++) {
+        Cut *cuts = *parts + (part * MAX_RANK);
+        for (int i = 0; i < x->rank; i++) cuts[i] = (Cut){ex_integer(exprs, 0), rule_adopt(exprs, x->dims[i]), 1};
+        cuts[axis] = (Cut){start, known ? sizes.at[part] : ex_symbol(exprs, nullptr), 1};
+        TRY(rule_size(cuts[axis].count));
+        start = ex_add(start, cuts[axis].count);
+        if (ex_known(size, nullptr) && start->low > size->integer) break;
+    }
+    if (ex_known(size, nullptr) && (start->low > size->integer || start->high < size->integer))
+        return FAIL(STOKER_INVALID, "the parts do not add up to the dimension of %" PRId64, size->integer);
+    return STOKER_OK;
+}
+
+static Status shape_split(Graph *graph, Node *node) {
+    Cut *parts = nullptr;
+    TRY(rule_type(node_input(node, 1), INDEX_TYPES));
+    TRY(read_parts(graph->exprs, node, &parts));
+    for (size_t i = 0; i < node->outputs.count; i++)
+        if (node->outputs.at[i]) cut_output(graph, node->inputs.at[0], parts + (i * MAX_RANK), node->outputs.at[i]);
+    return STOKER_OK;
+}
+
+static Status lower_split(Lowering *lowering, const Node *node) {
+    Cut *parts = nullptr;
+    TRY(read_parts(lowering->exprs, node, &parts));
+    for (size_t i = 0; i < node->outputs.count; i++)
+        if (node->outputs.at[i]) define_cut(lowering, parts + (i * MAX_RANK), node->outputs.at[i]);
+    return STOKER_OK;
+}
+
+static void join_elements(Graph *graph, const Node *node, Value *y) {
+    if (y->rank != 1 || y->dims[0]->high > MAX_TRACKED_ELEMENTS) return;
+    ExList joined = {};
+    FOR_EACH (input, node->inputs) {
+        ExList part;
+        if (!rule_list(graph->exprs, *input, &part)) return;
+        FOR_EACH (element, part) PUSH(graph->pool, joined, *element);
+    }
+    y->elements = joined.at;
+}
+
+static Status shape_concat(Graph *graph, Node *node) {
+    const Value *first = node->inputs.at[0];
+    int axis = 0;
+    TRY(rule_axis(node_integer(node, "axis", 0), first->rank, &axis));
+    Ex dims[MAX_RANK] = {};
+    for (int i = 0; i < first->rank; i++) dims[i] = i == axis ? ex_integer(graph->exprs, 0) : first->dims[i];
+    FOR_EACH (input, node->inputs) {
+        const Value *x = *input;
+        TRY(rule_same_type(first, x));
+        if (x->rank != first->rank)
+            return FAIL(STOKER_INVALID, "input '%s' has rank %d; expected %d", x->name, x->rank, first->rank);
+        for (int i = 0; i < x->rank; i++)
+            if (i != axis) TRY(rule_same_dim(dims[i], x->dims[i], "the inputs' dimensions off the axis", &dims[i]));
+        dims[axis] = ex_add(dims[axis], x->dims[axis]);
+        TRY(rule_size(dims[axis]));
+    }
+    rule_output(node->outputs.at[0], first->type, first->rank, dims);
+    join_elements(graph, node, node->outputs.at[0]);
+    return STOKER_OK;
+}
+
+typedef struct {
+    int64_t offset;
+    Ex element;
+} Piece;
+
+// A binary search for the piece that holds `position`.
+static Ex choose_piece(Ex position, const Piece *pieces, size_t count) {
+    if (count == 1) return pieces->element;
+    const size_t half = count / 2;
+    Ex early = choose_piece(position, pieces, half);
+    Ex late = choose_piece(position, pieces + half, count - half);
+    return ex_select(ex_less(position, ex_integer(position->owner, pieces[half].offset)), early, late);
+}
+
+static Status lower_concat(Lowering *lowering, const Node *node) {
+    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
+    int axis = 0;
+    TRY(rule_axis(node_integer(node, "axis", 0), out.rank, &axis));
+    Piece *pieces = NEW_ARRAY(lowering->pool, Piece, node->inputs.count);
+    size_t count = 0;
+    int64_t offset = 0;
+    FOR_EACH (input, node->inputs) {
+        Buffer *x = lower_buffer(lowering, *input);
+        if (x->dims[axis] == 0) continue;
+        Domain at = out;
+        at.index[axis] = ex_plus(out.index[axis], -offset);
+        pieces[count++] = (Piece){offset, lower_read(lowering, x, at.index)};
+        offset += x->dims[axis];
+    }
+    lower_define(lowering, node->outputs.at[0], &out, choose_piece(out.index[axis], pieces, count));
+    return STOKER_OK;
+}
+
+const Operator slice_operators[] = {
+    {"Slice", 3, 5, 1, "", shape_slice, lower_slice},
+    {"Split", 1, 2, ANY_NUMBER, "axis:i num_outputs:i", shape_split, lower_split},
+    {"Concat", 1, ANY_NUMBER, 1, "axis:i!", shape_concat, lower_concat},
+    {},
+};

@@ -68,6 +68,7 @@ static Value *copy_value(Copier *copier, const Value *value) {
     twin->rank = value->rank;
     twin->data = value->data;
     twin->bounded = value->bounded;
+    twin->foreign = value->foreign;
     for (int i = 0; i < value->rank; i++) twin->dims[i] = copy_dim(copier->graph->exprs, value->dims[i]);
     return twin;
 }
@@ -83,12 +84,13 @@ static Node *copy_node(Copier *copier, const Node *node) {
     Node *twin = NEW(pool, Node);
     *twin = (Node){.name = node->name, .domain = node->domain, .type = node->type, .opset = node->opset};
     twin->op = node->op;
+    twin->refusal = node->refusal;
     twin->inputs = copy_values(copier, node->inputs);
     twin->outputs = copy_values(copier, node->outputs);
     FOR_EACH (output, twin->outputs)
         if (*output) (*output)->producer = twin;
-    for (size_t i = 0; i < node->attributes.count; i++) {
-        Attribute copy = node->attributes.at[i];
+    FOR_EACH (attribute, node->attributes) {
+        Attribute copy = *attribute;
         if (copy.kind == ATTRIBUTE_TENSOR) copy.tensor = copy_value(copier, copy.tensor);
         PUSH(pool, twin->attributes, copy);
     }
@@ -99,9 +101,9 @@ Graph *graph_copy(Pool *pool, const Graph *graph) {
     Graph *copy = graph_create(pool);
     Copier copier = {copy, {pool}};
     copy->inputs = copy_values(&copier, graph->inputs);
-    for (size_t i = 0; i < graph->nodes.count; i++) PUSH(pool, copy->nodes, copy_node(&copier, graph->nodes.at[i]));
+    FOR_EACH (node, graph->nodes) PUSH(pool, copy->nodes, copy_node(&copier, *node));
     copy->outputs = copy_values(&copier, graph->outputs);
-    for (size_t i = 0; i < graph->metadata.count; i++) PUSH(pool, copy->metadata, graph->metadata.at[i]);
+    FOR_EACH (property, graph->metadata) PUSH(pool, copy->metadata, *property);
     return copy;
 }
 
@@ -118,6 +120,11 @@ bool value_known_shape(const Value *value, int64_t *dims) {
     return value->rank >= 0;
 }
 
+int64_t value_count(const Value *value) {
+    int64_t dims[MAX_RANK];
+    return value_known_shape(value, dims) ? element_count(value->rank, dims) : -1;
+}
+
 const char *value_text(Pool *pool, const Value *value) {
     Text text = {pool};
     text_append(&text, "%s[", value->type ? stoker_type_name(value->type) : "unknown");
@@ -128,8 +135,8 @@ const char *value_text(Pool *pool, const Value *value) {
 }
 
 const Attribute *node_attribute(const Node *node, const char *name) {
-    for (size_t i = 0; i < node->attributes.count; i++)
-        if (strcmp(node->attributes.at[i].name, name) == 0) return &node->attributes.at[i];
+    FOR_EACH (attribute, node->attributes)
+        if (strcmp(attribute->name, name) == 0) return attribute;
     return nullptr;
 }
 
@@ -175,6 +182,8 @@ void node_remove_attribute(Node *node, const char *name) {
         if (strcmp(attribute->name, name) != 0) node->attributes.at[kept++] = *attribute;
     node->attributes.count = kept;
 }
+
+bool node_is(const Node *node, const char *type) { return !*node->domain && strcmp(node->type, type) == 0; }
 
 Status node_failed(const Node *node, Status status) {
     return FAIL(status, "node '%s' (%s): %s", node->name, node->type, stoker_last_error());

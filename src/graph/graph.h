@@ -17,6 +17,8 @@ typedef struct Value {
     // lowering. For a graph input, the caller's memory may be shorter, and the nodes read only what is there.
     bool bounded;
     Node *producer; // null for inputs and constants
+    // For an input or constant that Stoker cannot hold: what it is, such as "bfloat16". It then has no type.
+    const char *foreign;
 } Value;
 
 typedef enum {
@@ -47,11 +49,24 @@ struct Node {
     const Operator *op;               // null if Stoker has no such operator
     Values inputs, outputs;           // an omitted one is null
     VECTOR(Attribute) attributes;
+    const char *refusal; // why Stoker cannot run it, if that was found while reading
 };
 
 typedef struct {
     const char *key, *value;
 } Property;
+
+typedef struct {
+    const char *domain;
+    int version;
+} Opset;
+
+// What a file says beside its nodes.
+typedef struct {
+    const char *producer;
+    VECTOR(Opset) opsets;
+    Values outputs; // with their declared types and shapes, which are only hints; no node uses these values
+} Declared;
 
 typedef struct Graph {
     Pool *pool;
@@ -59,12 +74,16 @@ typedef struct Graph {
     Values inputs, outputs;
     VECTOR(Node *) nodes;
     VECTOR(Property) metadata;
+    Declared declared; // empty in a copy
 } Graph;
 
 Graph *graph_create(Pool *pool);
 // A copy in `pool`, with its own values, nodes and Exprs. It shares names and constant data, so `graph` must outlive
 // it. Only inputs and constants keep their types and shapes: graph_simplify() infers the rest again.
 Graph *graph_copy(Pool *pool, const Graph *graph);
+
+// The graph as stable text, a node a line.
+const char *graph_text(Pool *pool, const Graph *graph);
 
 // A value of unknown type and rank. It keeps `name`, which must outlive the graph.
 Value *graph_value(Graph *graph, const char *name);
@@ -78,6 +97,8 @@ Node *graph_append(Graph *graph, const char *domain, const char *type, size_t in
 void value_set_shape(Graph *graph, Value *value, Type type, int rank, const int64_t *dims);
 // Whether the rank and every dimension are known, and then the dimensions. `dims` may be null.
 bool value_known_shape(const Value *value, int64_t *dims);
+// The number of its elements, or -1 while a dimension is unknown or if there are more than MAX_ELEMENTS.
+int64_t value_count(const Value *value);
 // Such as "float32[batch,3,224,224]".
 const char *value_text(Pool *pool, const Value *value);
 
@@ -99,6 +120,11 @@ void node_set_integers(Graph *graph, Node *node, const char *name, size_t count,
 void node_set_reals(Graph *graph, Node *node, const char *name, size_t count, const float *reals);
 void node_set_text(Graph *graph, Node *node, const char *name, const char *text);
 void node_remove_attribute(Node *node, const char *name);
+
+// Whether it is this operator of the default domain.
+bool node_is(const Node *node, const char *type);
+// A domain as people write it: "ai.onnx" for the default one.
+static inline const char *domain_name(const char *domain) { return *domain ? domain : "ai.onnx"; }
 
 // Puts "node 'name' (Type): " before the current message, and returns `status`.
 Status node_failed(const Node *node, Status status);

@@ -1,0 +1,130 @@
+// stoker_inspect(): a file's description as JSON. It opens no device but the CPU, for folding constants.
+#include <jansson.h>
+
+#include "onnx/onnx.h"
+#include "passes/passes.h"
+#include "session/internal.h"
+
+typedef struct {
+    Pool *pool;
+    const char *path;
+    json_t *root; // owns every value from the moment it is made, since an allocation in the pool may not return
+    bool failed;  // Jansson ran out of memory
+} Inspection;
+
+// JSON holds only UTF-8. In text that is something else, each byte outside ASCII becomes a question mark.
+static const char *printable(Inspection *inspection, const char *text) {
+    json_t *valid = json_string(text);
+    json_decref(valid);
+    if (valid) return text;
+    char *copy = pool_format(inspection->pool, "%s", text);
+    for (char *c = copy; *c; c++)
+        if ((unsigned char)*c > 0x7F) *c = '?';
+    return copy;
+}
+
+// Adds `value` to an object, or with no key to an array, and gives it back.
+static json_t *put(Inspection *inspection, json_t *container, const char *key, json_t *value) {
+    const int failed = key ? json_object_set_new(container, key, value) : json_array_append_new(container, value);
+    inspection->failed |= failed != 0;
+    return failed ? nullptr : value;
+}
+
+static void put_text(Inspection *inspection, json_t *container, const char *key, const char *text) {
+    put(inspection, container, key, text ? json_string(printable(inspection, text)) : json_null());
+}
+
+static void put_ports(Inspection *inspection, const char *key, const Graph *graph, Values values) {
+    const stoker_port *ports = ports_describe(graph, values);
+    json_t *list = put(inspection, inspection->root, key, json_array());
+    for (size_t i = 0; i < values.count; i++) {
+        const stoker_port *port = &ports[i];
+        json_t *entry = put(inspection, list, nullptr, json_object());
+        put_text(inspection, entry, "name", port->name);
+        put_text(inspection, entry, "type", port->type ? stoker_type_name(port->type) : values.at[i]->foreign);
+        json_t *shape = put(inspection, entry, "shape", port->rank < 0 ? json_null() : json_array());
+        for (int axis = 0; axis < port->rank; axis++) {
+            if (port->dim_names[axis])
+                put_text(inspection, shape, nullptr, port->dim_names[axis]);
+            else
+                put(inspection, shape, nullptr, json_integer(port->shape[axis]));
+        }
+    }
+}
+
+static void put_origin(Inspection *inspection, const Graph *graph) {
+    put_text(inspection, inspection->root, "producer", graph->declared.producer);
+    json_t *opsets = put(inspection, inspection->root, "opsets", json_object());
+    FOR_EACH (opset, graph->declared.opsets) {
+        const char *domain = printable(inspection, domain_name(opset->domain));
+        put(inspection, opsets, domain, json_integer(opset->version));
+    }
+    json_t *metadata = put(inspection, inspection->root, "metadata", json_object());
+    FOR_EACH (property, graph->metadata)
+        put_text(inspection, metadata, printable(inspection, property->key), property->value);
+}
+
+// What is left to run once constants are folded.
+static void put_contents(Inspection *inspection, const Graph *graph) {
+    json_t *operators = put(inspection, inspection->root, "operators", json_object());
+    Table counted = {inspection->pool};
+    int64_t parameters = 0;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        const Node *node = graph->nodes.at[i];
+        const char *name = pool_format(inspection->pool, "%s%s%s", node->domain, *node->domain ? "." : "", node->type);
+        name = printable(inspection, name);
+        put(inspection, operators, name, json_integer(json_integer_value(json_object_get(operators, name)) + 1));
+        FOR_EACH (input, node->inputs) {
+            if (!*input || !(*input)->data || table_get(&counted, (*input)->data)) continue;
+            table_set(&counted, (*input)->data, *input);
+            parameters += value_count(*input);
+        }
+    }
+    put(inspection, inspection->root, "nodes", json_integer((json_int_t)graph->nodes.count));
+    put(inspection, inspection->root, "parameters", json_integer(parameters));
+}
+
+static void put_refusals(Inspection *inspection, Refusals refusals) {
+    json_t *list = put(inspection, inspection->root, "unsupported", json_array());
+    FOR_EACH (refusal, refusals) {
+        const Node *node = (*refusal)->node;
+        json_t *entry = put(inspection, list, nullptr, json_object());
+        if (node) {
+            put_text(inspection, entry, "operator", node->type);
+            put_text(inspection, entry, "domain", domain_name(node->domain));
+            put(inspection, entry, "opset", json_integer(node->opset));
+            put_text(inspection, entry, "node", node->name);
+            put(inspection, entry, "count", json_integer((json_int_t)(*refusal)->count));
+        }
+        put_text(inspection, entry, "reason", (*refusal)->reason);
+    }
+}
+
+static Status inspect(void *context) {
+    Inspection *inspection = context;
+    Graph *graph;
+    Refusals refusals;
+    TRY(onnx_read(inspection->pool, inspection->path, &graph));
+    const Status status = graph_infer(graph, &refusals);
+    if (status) return FAIL(status, "%s: %s", inspection->path, stoker_last_error());
+    put_origin(inspection, graph);
+    put_ports(inspection, "inputs", graph, graph->inputs);
+    put_ports(inspection, "outputs", graph, graph->outputs);
+    put_contents(inspection, graph);
+    put_refusals(inspection, refusals);
+    return STOKER_OK;
+}
+
+Status stoker_inspect(const char *path, char **json) {
+    if (json) *json = nullptr;
+    if (!path || !json) return missing_argument(__func__);
+    Inspection inspection = {.path = path, .root = json_object()};
+    Status status = in_new_pool(&inspection.pool, inspect, &inspection);
+    if (!status) {
+        pool_destroy(inspection.pool);
+        *json = inspection.failed ? nullptr : json_dumps(inspection.root, 0);
+        if (!*json) status = FAIL(STOKER_NO_MEMORY, "out of host memory");
+    }
+    json_decref(inspection.root);
+    return status;
+}

@@ -1,7 +1,9 @@
 #include "cuda/driver.h"
 
 #include <dlfcn.h>
+#include <limits.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,6 +13,14 @@ Driver driver;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pid_t started_in; // the process that initialised the driver, or 0
+
+void *library_open(const char *name, const char *folder) {
+    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    if (library) return library;
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    return dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
 
 const char *library_bind(void *library, size_t count, const char *const *symbols, void *table) {
     for (size_t i = 0; i < count; i++) {

@@ -72,3 +72,7 @@ Status driver_status(const char *call, CUresult result);
 // Fills `table`, a struct of `count` function pointers, from a dlopen() handle. Returns the first missing symbol, or
 // null.
 const char *library_bind(void *library, size_t count, const char *const *symbols, void *table);
+
+// Opens one of NVIDIA's libraries from the loader's path, or else from `folder`, where the build found it. Null, with
+// the reason in dlerror(), if it is in neither.
+void *library_open(const char *name, const char *folder);

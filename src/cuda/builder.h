@@ -1,0 +1,68 @@
+// The state of one plan's way to a program: each step's recipes, and which of them is chosen.
+#pragma once
+
+#include "cuda/card.h"
+#include "cuda/compiler.h"
+
+// A candidate's measured times, in microseconds; 0 where it was not measured.
+typedef struct {
+    double among_neighbours, in_whole_graph;
+} Timing;
+
+// Steps whose first recipes are the same kernels. They share one choice, here and through the cache in other models.
+typedef struct {
+    VECTOR(size_t) steps;
+    Key key;
+    Timing *timings; // of its first recipes, if this build tuned it
+    size_t timing_count;
+} Class;
+
+typedef struct {
+    Class *class;
+    Recipes recipes; // as many as were needed so far
+    size_t chosen;
+} Choice;
+
+typedef enum { GENERATING, COMPILING, LOADING, TUNING, PHASE_COUNT } Phase;
+
+typedef struct {
+    Pool *pool; // ends with the build
+    Card *card;
+    Plan *plan;
+    Compiler compiler;
+    Choice *choices; // for each step
+    VECTOR(Class *) classes;
+    Phase phase;
+    double phase_start, seconds[PHASE_COUNT];
+} Builder;
+
+// The most recipes that the tuner tries for a step, unless STOKER_TUNING says otherwise.
+enum { CANDIDATES = 16 };
+
+// Makes each step's first recipe, chooses it, and finds the classes.
+Status builder_start(Builder *builder, Pool *pool, Card *card, Plan *plan, Progress progress);
+
+// Counts the time from now on as `phase`, and returns the phase that ends.
+Phase builder_phase(Builder *builder, Phase phase);
+
+// Makes a step's recipes up to `limit`. Those that it had may be made anew, with new constants.
+Status builder_widen_step(Builder *builder, size_t step, size_t limit);
+// The same for all of a class, and `*count` is how many recipes each of its steps then has, at least.
+Status builder_widen(Builder *builder, const Class *class, size_t limit, size_t *count);
+
+void builder_choose(Builder *builder, const Class *class, size_t index);
+
+static inline Recipe *builder_chosen(const Builder *builder, size_t step) {
+    return builder->choices[step].recipes.at[builder->choices[step].chosen];
+}
+
+// The recipes of a class's first step, which stand for those of the others.
+static inline Recipes class_recipes(const Builder *builder, const Class *class) {
+    return builder->choices[class->steps.at[0]].recipes;
+}
+
+// Every step's chosen recipe, in order.
+Recipes builder_all_chosen(Pool *pool, const Builder *builder);
+
+// Identifies a recipe's kernels and how they are launched, but not its buffers.
+Key recipe_key(const Recipe *recipe);

@@ -1,0 +1,204 @@
+#include "cuda/staging.h"
+
+#include <assert.h>
+#include <string.h>
+
+enum {
+    KERNEL_ALIGNMENT = 16,
+    SMALL_BYTES = 16 << 10,  // up to here a copy costs its latency rather than its bytes
+    PIECE_BYTES = 512 << 10, // one piece crosses the bus while the host stages the next
+    MOST_STAGED = 64 << 20,  // pinned memory cannot be swapped, so larger tensors go through the driver's own staging
+};
+
+// Who can reach a binding's memory best.
+typedef enum { HOST_COPIES, KERNELS_REACH, DRIVER_COPIES } Location;
+
+typedef enum {
+    IN_PLACE, // the kernels use the caller's memory
+    COPIED,   // one copy between the caller's memory and the port's own on the card
+    STAGED,   // the same by way of the port's pinned memory
+    PACKED,   // a small input: all of them cross together, and only when their bytes have changed
+    MAPPED,   // a small output, which the kernels write straight to pinned memory
+} Route;
+
+typedef struct {
+    const Buffer *buffer;
+    bool small;
+    size_t offset; // if small: its place in the shared block
+    Binding seen;  // the pointer that `location` is of
+    Location location;
+    Route route;
+    Held *own;
+    size_t memory_room, pinned_room;
+} Port;
+
+struct Staging {
+    Card *card;
+    const Plan *plan;
+    CUstream stream;
+    Places *places;
+    Port *inputs, *outputs;
+    // The pinned side has the small inputs, the small outputs and the fault word. The card's has the small inputs, with
+    // the same bytes except from `unsent_start` to `unsent_end`.
+    Held *block;
+    size_t unsent_start, unsent_end;
+};
+
+// `*offset` moves past the places of the small ports. `reread` holds buffers that would be slow to read in host memory.
+static Port *create_ports(Pool *pool, Card *card, Buffers buffers, const Table *reread, size_t *offset) {
+    Port *ports = NEW_ARRAY(pool, Port, buffers.count);
+    for (size_t i = 0; i < buffers.count; i++) {
+        const Buffer *buffer = buffers.at[i];
+        const bool small = buffer_bytes(buffer) <= SMALL_BYTES && !table_get(reread, buffer);
+        ports[i] = (Port){buffer, small, *offset, .own = card_hold(pool, card)};
+        if (small) *offset += (size_t)round_up((int64_t)buffer_bytes(buffer), ARENA_ALIGNMENT);
+    }
+    return ports;
+}
+
+Status staging_create(Pool *pool, Card *card, const Plan *plan, CUstream stream, Places *places, Staging **staging) {
+    Table reread = {pool};
+    FOR_EACH (step, plan->steps)
+        FOR_EACH (buffer, (*step)->reads)
+            if ((*buffer)->role == BUFFER_OUTPUT) table_set(&reread, *buffer, *buffer);
+
+    Staging *made = *staging = NEW(pool, Staging);
+    *made = (Staging){card, plan, stream, places, .block = card_hold(pool, card)};
+    size_t offset = 0;
+    made->inputs = create_ports(pool, card, plan->inputs, &reread, &offset);
+    made->unsent_end = offset;
+    TRY(card_allocate(offset, &made->block->memory));
+    made->outputs = create_ports(pool, card, plan->outputs, &reread, &offset);
+    TRY(card_pin(offset + sizeof(int), &made->block->pinned));
+    memset(made->block->pinned, 0, offset + sizeof(int));
+
+    places->inputs = NEW_ARRAY(pool, void *, plan->inputs.count);
+    places->outputs = NEW_ARRAY(pool, void *, plan->outputs.count);
+    places->fault = (int *)((char *)made->block->pinned + offset);
+    return STOKER_OK;
+}
+
+// Routes
+
+// Asks the driver only about a new pointer. A kernel that touched host memory would spoil the context for the whole
+// process, so a false claim is refused here.
+static Status locate(const Staging *staging, Port *port, const Binding *binding) {
+    if (binding->data == port->seen.data && binding->memory == port->seen.memory) return STOKER_OK;
+    unsigned type = 0;
+    int ordinal = -1;
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    TRY(CU(cuPointerGetAttributes, COUNT_OF(asked), asked, (void *[]){&type, &ordinal}, (CUdeviceptr)binding->data));
+    if (!type && binding->memory == STOKER_GPU)
+        return FAIL(STOKER_INVALID, "%s %zu is marked STOKER_GPU, but its data is not in GPU memory",
+                    port->buffer->role == BUFFER_INPUT ? "input" : "output", port->buffer->port);
+    const bool here = type == CU_MEMORYTYPE_DEVICE && ordinal == staging->card->ordinal;
+    // A large tensor in the caller's pinned memory needs no staging.
+    const bool by_host = binding->memory == STOKER_HOST && (!type || (type == CU_MEMORYTYPE_HOST && port->small));
+    port->location = by_host ? HOST_COPIES : here && binding->memory == STOKER_GPU ? KERNELS_REACH : DRIVER_COPIES;
+    port->seen = *binding;
+    return STOKER_OK;
+}
+
+static Route route_for(const Port *port, const Binding *binding) {
+    if (port->location == KERNELS_REACH && (uintptr_t)binding->data % KERNEL_ALIGNMENT == 0) return IN_PLACE;
+    if (port->location != HOST_COPIES || binding->bytes > MOST_STAGED) return COPIED;
+    if (!port->small) return STAGED;
+    return port->buffer->role == BUFFER_INPUT ? PACKED : MAPPED;
+}
+
+// A bounded input gets room for what has come so far and half as much again, as its bound may be far above either.
+static Status make_room(const Port *port, size_t bytes, Status (*allocate)(size_t, void **), void **memory,
+                        size_t *room) {
+    if (bytes <= *room) return STOKER_OK;
+    const size_t wanted = port->buffer->bounded ? bytes + (bytes / 2) : bytes;
+    *room = 0;
+    TRY(allocate(wanted, memory));
+    *room = wanted;
+    return STOKER_OK;
+}
+
+// Chooses a binding's route and gives the address for the kernels.
+static Status place(const Staging *staging, Port *port, const Binding *binding, void **address) {
+    assert(binding->bytes <= buffer_bytes(port->buffer));
+    if (!binding->bytes) {
+        // The pointer may be null, and a kernel may still make a load whose value it does not use.
+        port->route = IN_PLACE;
+        *address = staging->block->memory;
+        return STOKER_OK;
+    }
+    TRY(locate(staging, port, binding));
+    port->route = route_for(port, binding);
+    if (port->route == STAGED) TRY(make_room(port, binding->bytes, card_pin, &port->own->pinned, &port->pinned_room));
+    if (port->route == STAGED || port->route == COPIED)
+        TRY(make_room(port, binding->bytes, card_allocate, &port->own->memory, &port->memory_room));
+    switch (port->route) {
+    case IN_PLACE: *address = binding->data; break;
+    case PACKED: *address = (char *)staging->block->memory + port->offset; break;
+    case MAPPED: *address = (char *)staging->block->pinned + port->offset; break;
+    default: *address = port->own->memory;
+    }
+    return STOKER_OK;
+}
+
+// Copies
+
+static void pack(Staging *staging, const Port *port, const Binding *binding) {
+    char *slot = (char *)staging->block->pinned + port->offset;
+    if (memcmp(slot, binding->data, binding->bytes) == 0) return;
+    memcpy(slot, binding->data, binding->bytes);
+    const size_t end = port->offset + binding->bytes;
+    if (!staging->unsent_end || port->offset < staging->unsent_start) staging->unsent_start = port->offset;
+    if (end > staging->unsent_end) staging->unsent_end = end;
+}
+
+static Status send_packed(Staging *staging) {
+    const size_t start = staging->unsent_start;
+    TRY(copy_queue(staging->stream, (char *)staging->block->memory + start, (char *)staging->block->pinned + start,
+                   staging->unsent_end - start));
+    staging->unsent_start = staging->unsent_end = 0;
+    return STOKER_OK;
+}
+
+static Status send_staged(const Staging *staging, const Port *port, const Binding *binding) {
+    for (size_t start = 0; start < binding->bytes; start += PIECE_BYTES) {
+        const size_t bytes = (size_t)min64(PIECE_BYTES, (int64_t)(binding->bytes - start));
+        char *piece = memcpy((char *)port->own->pinned + start, (const char *)binding->data + start, bytes);
+        TRY(copy_queue(staging->stream, (char *)port->own->memory + start, piece, bytes));
+    }
+    return STOKER_OK;
+}
+
+Status staging_send(Staging *staging, const Binding *inputs, const Binding *outputs) {
+    const Plan *plan = staging->plan;
+    for (size_t i = 0; i < plan->outputs.count; i++)
+        TRY(place(staging, &staging->outputs[i], &outputs[i], &staging->places->outputs[i]));
+    bool packed = false;
+    for (size_t i = 0; i < plan->inputs.count; i++) {
+        Port *port = &staging->inputs[i];
+        TRY(place(staging, port, &inputs[i], &staging->places->inputs[i]));
+        if (port->route == COPIED) TRY(copy_queue(staging->stream, port->own->memory, inputs[i].data, inputs[i].bytes));
+        if (port->route == STAGED) TRY(send_staged(staging, port, &inputs[i]));
+        if (port->route == PACKED) pack(staging, port, &inputs[i]);
+        packed = packed || port->route == PACKED;
+    }
+    return packed ? send_packed(staging) : STOKER_OK;
+}
+
+Status staging_fetch(const Staging *staging, const Binding *outputs) {
+    for (size_t i = 0; i < staging->plan->outputs.count; i++) {
+        const Port *port = &staging->outputs[i];
+        if (port->route != COPIED && port->route != STAGED) continue;
+        void *to = port->route == STAGED ? port->own->pinned : outputs[i].data;
+        TRY(copy_queue(staging->stream, to, port->own->memory, outputs[i].bytes));
+    }
+    return STOKER_OK;
+}
+
+void staging_deliver(const Staging *staging, const Binding *outputs) {
+    for (size_t i = 0; i < staging->plan->outputs.count; i++) {
+        const Port *port = &staging->outputs[i];
+        if (port->route == STAGED) memcpy(outputs[i].data, port->own->pinned, outputs[i].bytes);
+        if (port->route == MAPPED)
+            memcpy(outputs[i].data, (char *)staging->block->pinned + port->offset, outputs[i].bytes);
+    }
+}

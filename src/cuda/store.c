@@ -1,0 +1,150 @@
+#include "cuda/store.h"
+
+// The part of a multiprocessor's L1 cache, in percent, that every kernel asks to have as shared memory. Kernels that
+// ask for different parts cannot be on one multiprocessor together, which would undo dependent launch.
+enum { SHARED_CARVE_OUT = CU_SHAREDMEM_CARVEOUT_MAX_SHARED };
+
+enum { CONSTANT_ALIGNMENT = 256 };
+
+Store *store_create(Pool *pool, Card *card, const Store *parent) {
+    Store *store = NEW(pool, Store);
+    *store = (Store){pool, card, parent, .kernels = {pool, .by_text = true}, .constants = {pool}};
+    return store;
+}
+
+const Kernel *store_kernel(const Store *store, const Launch *launch) {
+    const Kernel *kernel = table_get(&store->kernels, launch->source);
+    return kernel || !store->parent ? kernel : store_kernel(store->parent, launch);
+}
+
+void *store_constant(const Store *store, const Buffer *constant) {
+    void *address = table_get(&store->constants, constant);
+    return address || !store->parent ? address : store_constant(store->parent, constant);
+}
+
+// Kernels
+
+static Status load_kernel(Store *store, Bytes cubin, Kernel *kernel) {
+    Held *held = card_hold(store->pool, store->card);
+    TRY(CU(cuModuleLoadData, &held->module, cubin.at));
+    TRY(CU(cuModuleGetFunction, &kernel->function, held->module, "run"));
+    CUfunction function = kernel->function;
+    TRY(CU(cuFuncGetAttribute, &kernel->registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function));
+    TRY(CU(cuFuncGetAttribute, &kernel->most_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
+    TRY(CU(cuFuncGetAttribute, &kernel->static_shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function));
+    TRY(CU(cuFuncGetAttribute, &kernel->local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function));
+    // Only a limit: a launch takes what it asks for.
+    const int dynamic_bytes = (int)store->card->target.shared_bytes - kernel->static_shared_bytes;
+    TRY(CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes));
+    return CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, SHARED_CARVE_OUT);
+}
+
+Status store_add_kernels(Store *store, Builder *builder, Recipes recipes) {
+    Pool *scratch = pool_child(builder->pool);
+    VECTOR(const char *) sources = {};
+    FOR_EACH (recipe, recipes)
+        FOR_EACH (launch, (*recipe)->launches) {
+            if (store_kernel(store, launch)) continue;
+            table_set(&store->kernels, launch->source, NEW(store->pool, Kernel));
+            PUSH(scratch, sources, launch->source);
+        }
+
+    const Phase outer = builder_phase(builder, COMPILING);
+    Bytes *cubins = NEW_ARRAY(scratch, Bytes, sources.count);
+    TRY(compile_all(scratch, &builder->compiler, sources.count, sources.at, cubins));
+    builder_phase(builder, LOADING);
+    for (size_t i = 0; i < sources.count; i++)
+        TRY(load_kernel(store, cubins[i], table_get(&store->kernels, sources.at[i])));
+    builder_phase(builder, outer);
+    pool_destroy(scratch);
+    return STOKER_OK;
+}
+
+bool store_can_launch(const Store *store, const Recipe *recipe) {
+    FOR_EACH (launch, recipe->launches) {
+        const Kernel *kernel = store_kernel(store, launch);
+        if (launch->threads > (unsigned)kernel->most_threads) return false;
+        if (launch->shared_bytes + (size_t)kernel->static_shared_bytes > store->card->target.shared_bytes) return false;
+    }
+    return true;
+}
+
+// Constants
+
+typedef struct {
+    const Store *store;
+    Buffers constants;
+} Upload;
+
+// Each job stages one constant, so the host never holds a second copy of all the weights.
+static Status upload_constant(Pool *pool, void *context, size_t item) {
+    const Upload *upload = context;
+    const Buffer *constant = upload->constants.at[item];
+    Card *card = upload->store->card;
+    void *staging = pool_allocate(pool, buffer_bytes(constant), 1);
+    TRY(recipe_constant(pool, constant, staging));
+    TRY(cuda_device_enter(&card->device));
+    const Status status = card_copy(card, store_constant(upload->store, constant), staging, buffer_bytes(constant));
+    cuda_device_leave(&card->device);
+    return status;
+}
+
+static Buffers missing_constants(Pool *pool, const Store *store, Recipes recipes) {
+    Buffers missing = {};
+    Table seen = {pool};
+    FOR_EACH (recipe, recipes)
+        FOR_EACH (launch, (*recipe)->launches)
+            FOR_EACH (argument, launch->arguments) {
+                Buffer *buffer = *argument;
+                if (buffer->role != BUFFER_CONSTANT || store_constant(store, buffer) || table_get(&seen, buffer))
+                    continue;
+                table_set(&seen, buffer, buffer);
+                PUSH(pool, missing, buffer);
+            }
+    return missing;
+}
+
+static size_t padded_bytes(const Buffer *constant) {
+    return (size_t)round_up((int64_t)buffer_bytes(constant), CONSTANT_ALIGNMENT);
+}
+
+Status store_add_constants(Store *store, Builder *builder, Recipes recipes) {
+    Upload upload = {store, missing_constants(builder->pool, store, recipes)};
+    if (!upload.constants.count) return STOKER_OK;
+    const Phase outer = builder_phase(builder, LOADING);
+    size_t bytes = 0;
+    FOR_EACH (constant, upload.constants)
+        if (__builtin_add_overflow(bytes, padded_bytes(*constant), &bytes)) bytes = SIZE_MAX;
+    Held *held = card_hold(store->pool, store->card);
+    TRY(card_allocate(bytes, &held->memory));
+    store->constant_bytes += bytes;
+
+    char *next = held->memory;
+    FOR_EACH (constant, upload.constants) {
+        table_set(&store->constants, *constant, next);
+        next += padded_bytes(*constant);
+    }
+    TRY(jobs_run(builder->compiler.workers, (Progress){}, "", upload.constants.count, upload_constant, &upload));
+    builder_phase(builder, outer);
+    return STOKER_OK;
+}
+
+// Chosen recipes
+
+static Status choose_what_launches(Store *store, Builder *builder, size_t step) {
+    if (store_can_launch(store, builder_chosen(builder, step))) return STOKER_OK;
+    TRY(builder_widen_step(builder, step, CANDIDATES));
+    Choice *choice = &builder->choices[step];
+    for (choice->chosen = 0; choice->chosen < choice->recipes.count; choice->chosen++) {
+        TRY(store_add_kernels(store, builder, (Recipes){&choice->recipes.at[choice->chosen], 1}));
+        if (store_can_launch(store, builder_chosen(builder, step))) return STOKER_OK;
+    }
+    return FAIL(STOKER_UNSUPPORTED, "node '%s' needs more registers or shared memory than %s has",
+                builder->plan->steps.at[step]->name, store->card->device.detail);
+}
+
+Status store_add_chosen(Store *store, Builder *builder) {
+    TRY(store_add_kernels(store, builder, builder_all_chosen(builder->pool, builder)));
+    for (size_t step = 0; step < builder->plan->steps.count; step++) TRY(choose_what_launches(store, builder, step));
+    return store_add_constants(store, builder, builder_all_chosen(builder->pool, builder));
+}

@@ -1,0 +1,138 @@
+// The parts of the CUDA executor that need no GPU: the cache, parallel jobs, the compiler and the tuner's statistics.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda/compiler.h"
+#include "cuda/rig.h"
+
+static Pool *pool;
+static char *folder;
+
+static int set_up(void **) {
+    pool = pool_create();
+    folder = mkdtemp(pool_format(pool, "%s/stoker-cache-XXXXXX", P_tmpdir));
+    return folder ? setenv("STOKER_CACHE_DIR", folder, 1) : -1;
+}
+
+static int remove_one(const char *path, const struct stat *, int, struct FTW *) { return remove(path); }
+
+static int tear_down(void **) {
+    const int result = nftw(folder, remove_one, 4, FTW_DEPTH | FTW_PHYS);
+    pool_destroy(pool);
+    return result;
+}
+
+static void keys_tell_where_pieces_end(void **) {
+    const Key one = key_with_text(key_with_text((Key){}, "ab"), "c");
+    const Key other = key_with_text(key_with_text((Key){}, "a"), "bc");
+    assert_memory_not_equal(&one, &other, sizeof one);
+}
+
+static void the_folder_follows_the_environment(void **) {
+    setenv("XDG_CACHE_HOME", "/xdg", 1);
+    setenv("HOME", "/home/a b", 1);
+    assert_string_equal(cache_folder(pool, "k"), pool_format(pool, "%s/k", folder));
+    setenv("STOKER_CACHE_DIR", "", 1);
+    assert_string_equal(cache_folder(pool, "k"), "/xdg/stoker/k");
+    setenv("XDG_CACHE_HOME", "relative", 1);
+    assert_string_equal(cache_folder(pool, "k"), "/home/a b/.cache/stoker/k");
+    unsetenv("HOME");
+    assert_null(cache_folder(pool, "k"));
+}
+
+static void any_cut_flip_or_renaming_is_a_miss(void **) {
+    const Key key = {1, 2}, other = {1, 3};
+    const char *path = pool_format(pool, "%s/%s", folder, key_text(pool, key));
+    cache_write(pool, folder, key, (Bytes){(const unsigned char *)"content", 7});
+    assert_int_equal(cache_read(pool, folder, key).size, 7);
+    assert_memory_equal(cache_read(pool, folder, key).at, "content", 7);
+
+    Bytes file;
+    assert_int_equal(file_map(pool, path, &file), STOKER_OK);
+    assert_int_equal(rename(path, pool_format(pool, "%s/%s", folder, key_text(pool, other))), 0);
+    assert_null(cache_read(pool, folder, other).at);
+    for (size_t i = 0; i < file.size; i++) {
+        unsigned char *changed = pool_copy(pool, file.at, file.size, 1);
+        changed[i] ^= 1U << (i % 8);
+        assert_int_equal(file_replace(path, changed, file.size), STOKER_OK);
+        assert_null(cache_read(pool, folder, key).at);
+        assert_int_equal(file_replace(path, file.at, i), STOKER_OK);
+        assert_null(cache_read(pool, folder, key).at);
+    }
+}
+
+static Status exhaust_item_five(Pool *own, void *, size_t item) {
+    (void)pool_allocate(own, item == 5 ? SIZE_MAX : 1, 1);
+    return STOKER_OK;
+}
+
+static void a_workers_failure_reaches_the_caller(void **) {
+    Workers *workers;
+    assert_int_equal(workers_create(pool, 4, &workers), STOKER_OK);
+    assert_int_equal(jobs_run(workers, (Progress){}, "", 5, exhaust_item_five, nullptr), STOKER_OK);
+    assert_int_equal(jobs_run(workers, (Progress){}, "", 50, exhaust_item_five, nullptr), STOKER_NO_MEMORY);
+    assert_non_null(strstr(stoker_last_error(), "out of host memory"));
+}
+
+static void count_reports(void *user, const char *, size_t, size_t) { ++*(int *)user; }
+
+static void each_architecture_compiles_once(void **) {
+    const char *source = "#include \"cuda/kernels/ptx.cuh\"\n"
+                         "extern \"C\" __global__ void run(int *fault) { wait_for_inputs(); *fault = 1; }";
+    static const int architectures[] = {75, 80, 90, 120};
+    for (size_t i = 0; i < COUNT_OF(architectures); i++) {
+        int reports = 0;
+        const Compiler compiler = compiler_for(architectures[i], "card", nullptr, (Progress){count_reports, &reports});
+        Bytes cold, warm;
+        assert_int_equal(compile_all(pool, &compiler, 1, &source, &cold), STOKER_OK);
+        assert_memory_equal(cold.at, "\177ELF", 4);
+        assert_int_not_equal(reports, 0);
+        reports = 0;
+        assert_int_equal(compile_all(pool, &compiler, 1, &source, &warm), STOKER_OK);
+        assert_int_equal(reports, 0);
+        assert_int_equal(warm.size, cold.size);
+        assert_memory_equal(warm.at, cold.at, cold.size);
+    }
+}
+
+static void a_compile_error_quotes_the_log_on_one_line(void **) {
+    const char *source = "extern \"C\" __global__ void run() { no_such_function(); }";
+    const Compiler compiler = compiler_for(80, "card", nullptr, (Progress){});
+    Bytes cubin;
+    assert_int_equal(compile_all(pool, &compiler, 1, &source, &cubin), STOKER_DEVICE);
+    assert_non_null(strstr(stoker_last_error(), "\"no_such_function\" is undefined"));
+    assert_null(strchr(stoker_last_error(), '\n'));
+}
+
+static void a_gain_is_told_from_drift_outliers_and_noise(void **) {
+    const Lap incumbent = {.rounds = 7, .times = {200, 205, 210, 215, 220, 225, 230}};
+    const Lap faster = {.rounds = 7, .times = {199.7, 204.8, 209.6, 900, 219.7, 224.8, 229.7}};
+    const Lap noisy = {.rounds = 7, .times = {197, 207, 208, 218, 219.7, 226, 228}};
+    double error;
+    assert_float_equal(lap_gain(&faster, &incumbent, &error), 0.3, 1e-3);
+    assert_true(error < 0.1);
+    assert_float_equal(lap_gain(&noisy, &incumbent, &error), 0.3, 1e-3);
+    assert_true(error > 1);
+}
+
+int main(void) {
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+    const struct CMUnitTest tests[] = {
+        TEST(keys_tell_where_pieces_end),
+        TEST(the_folder_follows_the_environment),
+        TEST(any_cut_flip_or_renaming_is_a_miss),
+        TEST(a_workers_failure_reaches_the_caller),
+        TEST(each_architecture_compiles_once),
+        TEST(a_compile_error_quotes_the_log_on_one_line),
+        TEST(a_gain_is_told_from_drift_outliers_and_noise),
+    };
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
+}

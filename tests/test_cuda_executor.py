@@ -21,9 +21,9 @@ pytestmark = pytest.mark.gpu
 # `x` and `sum` are too large for the small tensors' shared block. A later step reads the small output `mean`.
 NETWORK = """
 <ir_version: 10, opset_import: ["": 21]>
-network (float[1,16,18,18] x, float[1] gain, float[16,1,1] shift)
+network (float[1,16,36,36] x, float[1] gain, float[16,1,1] shift)
     => (float[1,16,18,18] sum, float[1,16,1,1] mean, float[1,16,1,1] gate) {
-    a = Conv<pads = [1, 1, 1, 1]>(x, w0)
+    a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w0)
     b = Relu(a)
     c = Conv<pads = [1, 1, 1, 1]>(b, w1)
     d = Relu(c)

@@ -5,7 +5,8 @@
 
 enum {
     KERNEL_ALIGNMENT = 16,
-    SMALL_BYTES = 16 << 10,  // up to here a copy costs its latency rather than its bytes
+    SMALL_INPUT = 64 << 10,  // up to here a copy costs its latency rather than its bytes
+    SMALL_OUTPUT = 16 << 10, // beyond this, scattered stores across the bus cost more than a copy
     PIECE_BYTES = 512 << 10, // one piece crosses the bus while the host stages the next
     MOST_STAGED = 64 << 20,  // pinned memory cannot be swapped, so larger tensors go through the driver's own staging
 };
@@ -49,7 +50,8 @@ static Port *create_ports(Pool *pool, Card *card, Buffers buffers, const Table *
     Port *ports = NEW_ARRAY(pool, Port, buffers.count);
     for (size_t i = 0; i < buffers.count; i++) {
         const Buffer *buffer = buffers.at[i];
-        const bool small = buffer_bytes(buffer) <= SMALL_BYTES && !table_get(reread, buffer);
+        const size_t most = buffer->role == BUFFER_INPUT ? SMALL_INPUT : SMALL_OUTPUT;
+        const bool small = buffer_bytes(buffer) <= most && !table_get(reread, buffer);
         ports[i] = (Port){buffer, small, *offset, .own = card_hold(pool, card)};
         if (small) *offset += (size_t)round_up((int64_t)buffer_bytes(buffer), ARENA_ALIGNMENT);
     }

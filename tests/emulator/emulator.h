@@ -81,4 +81,4 @@ typedef struct {
     void *arguments[MAX_ARGUMENTS];
 } Launch;
 
-CUresult launch_run(const Launch *launch);
+CUresult launch_run(const Launch *wanted);

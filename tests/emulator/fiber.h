@@ -16,8 +16,7 @@ static inline Fiber fiber_create(char *top, void (*entry)(void)) {
 }
 
 // Leaves the running fiber in `*from` and continues `to`.
-[[gnu::naked, gnu::noipa, maybe_unused]] static void fiber_switch([[maybe_unused]] Fiber *from,
-                                                                  [[maybe_unused]] Fiber to) {
+[[gnu::naked]] static void fiber_switch([[maybe_unused]] Fiber *from, [[maybe_unused]] Fiber to) {
     __asm__("push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15;"
             "mov %rsp, (%rdi); mov %rsi, %rsp;"
             "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret");

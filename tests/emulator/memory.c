@@ -9,7 +9,7 @@
 #include "emulator.h"
 
 enum { ALIGNMENT = 256, POISON = 0x7fff7fff };
-constexpr size_t TOTAL_BYTES = (size_t)8 << 30;
+static constexpr size_t TOTAL_BYTES = (size_t)8 << 30;
 
 typedef struct Allocation {
     struct Allocation *next;
@@ -173,7 +173,6 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
     return CUDA_SUCCESS;
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the prototype is CUDA's
 CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values, CUdeviceptr pointer) {
     ENTER();
     const Allocation *allocation = holder(address_of(pointer));

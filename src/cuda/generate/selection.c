@@ -56,7 +56,8 @@ static Launch packing_launch(Pool *pool, const Step *step, const Target *target)
     return launch;
 }
 
-Status selection_recipes(Plan *plan, const Target *target, const Step *step, size_t, Recipes *recipes) {
+Status selection_recipes(Plan *plan, const Target *target, const Step *step, [[maybe_unused]] size_t limit,
+                         Recipes *recipes) {
     const Selection *selection = step->settings;
     Recipe *recipe = NEW(plan->pool, Recipe);
     recipe->label = step->kind == STEP_NMS ? "nms" : "top k";

@@ -187,9 +187,9 @@ static Buffer *checked_iou_threshold(Lowering *lowering, const Value *input) {
     const Domain single = lower_domain_of(lowering, input);
     const Ex threshold = lower_read(lowering, given, single.index);
     const Ex outside = ex_or(ex_less(threshold, ex_like(threshold, 0)), ex_less(ex_like(threshold, 1), threshold));
-    const Ex valid = ex_and(ex_not(outside), ex_equal(threshold, threshold));
+    const Ex in_range = ex_and(ex_not(outside), ex_equal(threshold, threshold));
     return lower_map(lowering, STOKER_FLOAT32, &single,
-                     ex_check(valid, threshold, lower_fault(lowering, BAD_IOU_THRESHOLD)));
+                     ex_check(in_range, threshold, lower_fault(lowering, BAD_IOU_THRESHOLD)));
 }
 
 static Status lower_nms(Lowering *lowering, const Node *node) {

@@ -158,6 +158,124 @@ typedef struct stoker_stats {
 /* The figures of the shapes last prepared or run. */
 STOKER_API stoker_status stoker_session_stats(const stoker_session *session, stoker_stats *stats);
 
+/* Pictures */
+
+/* A picture with more pixels is refused before anything is allocated for it. */
+#define STOKER_MAX_PIXELS (1 << 28)
+
+/* Rows from top to bottom with no gaps, three bytes a pixel: red, green, blue. */
+typedef struct stoker_image {
+    int width, height;
+    uint8_t *pixels;
+} stoker_image;
+
+/* Decodes a JPEG file's bytes on the host and turns the picture upright by its EXIF orientation. A cut or damaged file
+ * is an error. Free `image->pixels` with free(). */
+STOKER_API stoker_status stoker_image_decode(const void *jpeg, size_t bytes, stoker_image *image);
+
+/* Detectors and classifiers. In each of these enums, 0 takes what suits the model; docs/pictures.md lists the choices. */
+
+/* The layout of a detector's output, for N candidates and C classes. */
+typedef enum stoker_head {
+    STOKER_HEAD_AUTO = 0, /* only where the output's shape leaves no doubt */
+    STOKER_HEAD_YOLOV5,   /* [1, N, 5 + C]: centre, size, objectness, class scores */
+    STOKER_HEAD_YOLOV8,   /* [1, 4 + C, N]: centre, size, class scores; YOLO11 too */
+    STOKER_HEAD_YOLOX,    /* [1, N, 5 + C]: as YOLOv5, but relative to the cells of a grid */
+    STOKER_HEAD_END2END   /* [1, N, 6]: corners, score, class; no suppression follows */
+} stoker_head;
+
+/* How a picture comes to the size of the model's input. */
+typedef enum stoker_fit {
+    STOKER_FIT_AUTO = 0,
+    STOKER_FIT_LETTERBOX, /* whole, in the centre of a grey canvas */
+    STOKER_FIT_CORNER,    /* whole, in the top left of a grey canvas */
+    STOKER_FIT_STRETCH,   /* whole, with its proportions lost */
+    STOKER_FIT_CROP       /* its centre alone */
+} stoker_fit;
+
+typedef enum stoker_resize {
+    STOKER_RESIZE_AUTO = 0,
+    STOKER_RESIZE_OPENCV,        /* OpenCV's INTER_LINEAR, which has no antialiasing */
+    STOKER_RESIZE_PILLOW,        /* Pillow's BILINEAR, antialiased, as in torchvision */
+    STOKER_RESIZE_PILLOW_BICUBIC /* Pillow's BICUBIC */
+} stoker_resize;
+
+typedef enum stoker_channels { STOKER_CHANNELS_AUTO = 0, STOKER_CHANNELS_RGB, STOKER_CHANNELS_BGR } stoker_channels;
+
+typedef enum stoker_decoder {
+    STOKER_DECODER_AUTO = 0, /* nvJPEG if the model is on a GPU and nvJPEG is installed */
+    STOKER_DECODER_LIBJPEG,
+    STOKER_DECODER_NVJPEG /* the files that it cannot decode still go to libjpeg-turbo */
+} stoker_decoder;
+
+typedef struct stoker_vision_options {
+    size_t size;
+    const stoker_options *model; /* may be NULL; a free height or width takes the `opt` of its stoker_dim */
+    const char *labels;          /* the path of a UTF-8 file with a name a line; NULL for the model's own names */
+    stoker_decoder decoder;
+    stoker_fit fit;
+    double crop; /* for STOKER_FIT_CROP, which it implies: the part of the shorter side that is kept, up to 1 */
+    stoker_resize resize;
+    stoker_channels channels;
+    /* Three numbers each, in the model's channel order; the model gets (pixel - mean) * scale, with pixels from 0 to
+     * 255. Both NULL takes what suits the model. Otherwise a NULL mean is 0 and a NULL scale is 1. */
+    const float *mean, *scale;
+    stoker_head head; /* detectors only */
+    int top;          /* classifiers only: how many classes to report; 0 for STOKER_DEFAULT_TOP */
+} stoker_vision_options;
+
+#define STOKER_DEFAULT_TOP 5
+#define STOKER_DEFAULT_SCORE 0.25F
+#define STOKER_DEFAULT_IOU 0.45F
+
+/* A model joined to everything between JPEG bytes and results. It serves one call at a time. */
+typedef struct stoker_vision stoker_vision;
+
+/* These load an ONNX file and build its kernels, for pictures of every size. `options` may be NULL. */
+STOKER_API stoker_status stoker_detector_load(const char *path, const stoker_vision_options *options,
+                                              stoker_vision **vision);
+STOKER_API stoker_status stoker_classifier_load(const char *path, const stoker_vision_options *options,
+                                                stoker_vision **vision);
+STOKER_API void stoker_vision_destroy(stoker_vision *vision);
+
+/* For stoker_model_device() and stoker_model_metadata(). It lives as long as `vision`. */
+STOKER_API const stoker_model *stoker_vision_model(const stoker_vision *vision);
+
+/* From the next run on, a detector keeps the boxes that score above `score`, but for those whose intersection over
+ * union with a better box of their class is above `iou`. Both are from 0 to 1. It reports the best `max_detections` of
+ * a picture; 0, the default, is all of them. Nothing is rebuilt. */
+STOKER_API stoker_status stoker_detector_set_limits(stoker_vision *vision, float score, float iou,
+                                                    size_t max_detections);
+
+/* The bytes of a JPEG file, in host memory. */
+typedef struct stoker_picture {
+    const void *data;
+    size_t bytes;
+} stoker_picture;
+
+typedef struct stoker_finding {
+    int class_index;
+    const char *label; /* UTF-8, or NULL if the classes have no names; it lives as long as the stoker_vision */
+    float score;
+    float box[4]; /* x1, y1, x2, y2, inside the upright picture, in its pixels; zeros from a classifier */
+} stoker_finding;
+
+typedef struct stoker_result {
+    stoker_status status;
+    const char *error;              /* NULL, or why this picture failed; the fields below are then zero */
+    int width, height;              /* upright */
+    stoker_decoder decoder;         /* the one that decoded it */
+    const stoker_finding *findings; /* best score first */
+    size_t count;
+    size_t dropped; /* detections beyond `max_detections` */
+} stoker_result;
+
+/* Fills one result for each picture; what they point at is valid until the next run. A bad picture fails its own result
+ * alone, and the call fails only if the model cannot run. The pictures of one call are decoded in parallel. Once it has
+ * met as large pictures and as many results, a run allocates nothing but what the JPEG libraries do. */
+STOKER_API stoker_status stoker_vision_run(stoker_vision *vision, const stoker_picture *pictures, size_t count,
+                                           stoker_result *results);
+
 #ifdef __cplusplus
 }
 #endif

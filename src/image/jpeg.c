@@ -117,7 +117,8 @@ static Status read_header(Reader *reader, stoker_picture file) {
     reader->header = (JpegHeader){.size = {(int)jpeg->image_width, (int)jpeg->image_height},
                                   .orientation = orientation ? orientation : 1,
                                   .ordinary = is_ordinary(jpeg),
-                                  .halved = {jpeg->max_h_samp_factor == 2, jpeg->max_v_samp_factor == 2}};
+                                  .halved = {jpeg->max_h_samp_factor == 2, jpeg->max_v_samp_factor == 2},
+.scan_start = file.bytes - jpeg->src->bytes_in_buffer};
     return STOKER_OK;
 }
 

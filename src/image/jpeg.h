@@ -10,6 +10,7 @@ typedef struct {
     // full or half resolution along each axis.
     bool ordinary;
     bool halved[2];
+    size_t scan_start; // where the first coded data is in the file
 } JpegHeader;
 
 Status jpeg_describe(stoker_picture file, JpegHeader *header);

@@ -98,8 +98,8 @@ static Ex corner_of(Lowering *lowering, const Head *head, Ex candidate, Ex corne
 }
 
 static Ex best_class_score(Lowering *lowering, const Head *head, Ex candidate) {
-    const Ex class = ex_variable(lowering->exprs, head->classes);
-    return ex_reduce(REDUCE_MAX, head_read(lowering, head, candidate, head->first_class, class), 1, &class);
+    const Ex choice = ex_variable(lowering->exprs, head->classes);
+    return ex_reduce(REDUCE_MAX, head_read(lowering, head, candidate, head->first_class, choice), 1, &choice);
 }
 
 static Ex score_of(Lowering *lowering, const Head *head, Ex candidate) {
@@ -114,11 +114,11 @@ static Ex class_of(Lowering *lowering, const Head *head, Ex candidate) {
         return ex_clamp(ex_convert(head_read(lowering, head, candidate, ROW_CLASS, nullptr), INTEGER), -1, INT32_MAX);
     const Domain each = lower_domain(lowering, 1, &head->candidates);
     Buffer *best = lower_map(lowering, STOKER_FLOAT32, &each, best_class_score(lowering, head, each.index[0]));
-    const Ex class = ex_variable(lowering->exprs, head->classes);
-    const Ex is_best = ex_equal(head_read(lowering, head, candidate, head->first_class, class),
+    const Ex choice = ex_variable(lowering->exprs, head->classes);
+    const Ex is_best = ex_equal(head_read(lowering, head, candidate, head->first_class, choice),
                                 lower_read(lowering, best, &candidate));
     const Ex last = ex_integer(lowering->exprs, head->classes - 1);
-    return ex_reduce(REDUCE_MIN, ex_select(is_best, class, last), 1, &class);
+    return ex_reduce(REDUCE_MIN, ex_select(is_best, choice, last), 1, &choice);
 }
 
 static Status decode_head_lower(Lowering *lowering, const Node *node) {
@@ -137,7 +137,7 @@ static Status decode_head_lower(Lowering *lowering, const Node *node) {
 enum { IN_BOXES, IN_SCORES, IN_CLASSES, IN_KEPT, IN_COUNT, IN_MAPPING, LIST_INPUTS };
 
 static Status list_detections_shape(Graph *graph, Node *node) {
-    constexpr unsigned reals = 1U << STOKER_FLOAT32, integers = 1U << STOKER_INT32;
+    const unsigned reals = 1U << STOKER_FLOAT32, integers = 1U << STOKER_INT32;
     Value *const *inputs = node->inputs.at;
     TRY(vision_expect(graph, inputs[IN_BOXES], reals, 3, (int64_t[]){1, -1, 4}));
     int64_t dims[MAX_RANK] = {};

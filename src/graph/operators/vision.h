@@ -10,7 +10,7 @@
 
 #include "graph/operator.h"
 
-constexpr int MAX_CANVAS_SIDE = 16384;
+enum { MAX_CANVAS_SIDE = 16384, MAX_TAPS = 64 };
 // Above three bytes for each of STOKER_MAX_PIXELS, with padded rows.
 constexpr int64_t MAX_PICTURE_BYTES = INT64_C(1) << 30;
 

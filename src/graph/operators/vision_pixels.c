@@ -6,7 +6,7 @@
 #include "graph/operators/vision.h"
 #include "ops/resize.h"
 
-enum { MAX_TAPS = 64, MAX_LINES = 1 << 20, PADDING_GREY = 114 };
+enum { MAX_LINES = 1 << 20, PADDING_GREY = 114 };
 
 int64_t sampling_start(const SamplingShape *shape, SamplingTable table, int tap, TapField field) {
     const int64_t positions[] = {shape->size[0], shape->size[1], shape->lines, 0};

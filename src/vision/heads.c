@@ -1,0 +1,168 @@
+// What follows the model. A layout is accepted only if the input's size accounts for its number of candidates, since a
+// wrong reading gives boxes that look plausible.
+#include <string.h>
+
+#include "vision/assemble.h"
+
+static const struct {
+    const char *name, *layout;
+} HEADS[] = {
+    [STOKER_HEAD_YOLOV5] = {"yolov5", "[1,N,5+classes] with three candidates a grid cell"},
+    [STOKER_HEAD_YOLOV8] = {"yolov8", "[1,4+classes,N] with one candidate a grid cell"},
+    [STOKER_HEAD_YOLOX] = {"yolox", "[1,N,5+classes] with one candidate a grid cell"},
+    [STOKER_HEAD_END2END] = {"end2end", "[1,N,6]"},
+};
+
+typedef struct {
+    size_t count;
+    int64_t strides[4];
+} Pyramid;
+
+// The usual one, then the P6, P2 and tiny variants.
+static const Pyramid PYRAMIDS[] = {{3, {8, 16, 32}}, {4, {8, 16, 32, 64}}, {4, {4, 8, 16, 32}}, {2, {16, 32}}};
+
+// The pyramid whose grids make this many candidates, or null.
+static const Pyramid *pyramid_of(const Canvas *canvas, int64_t candidates, int a_cell) {
+    for (const Pyramid *pyramid = PYRAMIDS; pyramid < PYRAMIDS + COUNT_OF(PYRAMIDS); pyramid++) {
+        int64_t cells = 0;
+        for (size_t i = 0; i < pyramid->count; i++) cells += grid_cells(canvas->size, pyramid->strides[i]);
+        if (cells * a_cell == candidates) return pyramid;
+    }
+    return nullptr;
+}
+
+static bool head_fits(stoker_head head, const Canvas *canvas, const int64_t *dims) {
+    if (head == STOKER_HEAD_YOLOV8) return dims[1] > 4 && pyramid_of(canvas, dims[2], 1);
+    if (head == STOKER_HEAD_END2END) return dims[1] > 0 && dims[2] == ROW_FIELDS;
+    return dims[2] > 5 && pyramid_of(canvas, dims[1], head == STOKER_HEAD_YOLOV5 ? 3 : 1);
+}
+
+// YOLOX's shape is never proof: YOLOv6 and transposed YOLOv8 exports have it too.
+static stoker_head infer_head(const Canvas *canvas, const int64_t *dims) {
+    if (head_fits(STOKER_HEAD_YOLOX, canvas, dims)) return STOKER_HEAD_AUTO;
+    const bool v5 = head_fits(STOKER_HEAD_YOLOV5, canvas, dims), v8 = head_fits(STOKER_HEAD_YOLOV8, canvas, dims);
+    if (v5 != v8) return v5 ? STOKER_HEAD_YOLOV5 : STOKER_HEAD_YOLOV8;
+    return !v5 && head_fits(STOKER_HEAD_END2END, canvas, dims) ? STOKER_HEAD_END2END : STOKER_HEAD_AUTO;
+}
+
+static Status choose_head(Graph *graph, Assembly *assembly, const Value *output, int64_t *dims) {
+    const Canvas *canvas = &assembly->canvas;
+    const char *found = pool_format(graph->pool, "the output '%s' is %s for an input of %d x %d", output->name,
+                                    value_text(graph->pool, output), canvas->size[AXIS_X], canvas->size[AXIS_Y]);
+    const bool usable = output->rank == 3 && type_is_real(output->type) && value_known_shape(output, dims) && dims[0] == 1;
+    const stoker_head asked = assembly->options.head;
+    assembly->head = asked || !usable ? asked : infer_head(canvas, dims);
+    if (usable && assembly->head && head_fits(assembly->head, canvas, dims)) return STOKER_OK;
+    if (asked) return FAIL(STOKER_INVALID, "%s, but the head %s is %s", found, HEADS[asked].name, HEADS[asked].layout);
+    if (usable && head_fits(STOKER_HEAD_YOLOX, canvas, dims))
+        return FAIL(STOKER_INVALID, "%s, as in YOLOX and in other families; if it is YOLOX, name the head yolox", found);
+    return FAIL(STOKER_UNSUPPORTED, "%s, which is not clearly the layout of yolov5, yolov8, yolox or end2end", found);
+}
+
+static bool is_one_of(const Node *node, size_t count, const char *const *types) {
+    for (size_t i = 0; node && i < count; i++)
+        if (strcmp(node->type, types[i]) == 0) return true;
+    return false;
+}
+
+#define IS_ONE_OF(node, ...) is_one_of(node, COUNT_OF(((const char *[]){__VA_ARGS__})), (const char *[]){__VA_ARGS__})
+
+// Whether an Exp stands between the last convolutions and `output`: YOLOX can be exported with its boxes decoded.
+static bool decodes_itself(Graph *graph, const Value *output) {
+    Table feeds = {graph->pool};
+    table_set(&feeds, output, output);
+    for (size_t i = graph->nodes.count; i-- > 0;) {
+        Node *node = graph->nodes.at[i];
+        bool needed = false;
+        FOR_EACH (result, node->outputs) needed |= *result && table_get(&feeds, *result);
+        if (!needed || IS_ONE_OF(node, "Conv")) continue;
+        if (IS_ONE_OF(node, "Exp")) return true;
+        FOR_EACH (input, node->inputs)
+            if (*input) table_set(&feeds, *input, *input);
+    }
+    return false;
+}
+
+// Early YOLOv5 exports also give their three raw grids, of rank 5. Any other output holds results that would be lost.
+static Status check_is_detector(Graph *graph) {
+    const char *task = graph_property(graph, "task");
+    if (task && strcmp(task, "detect") != 0)
+        return FAIL(STOKER_UNSUPPORTED, "the model's task is '%s', not 'detect'", task);
+    bool alone = graph->outputs.count > 0;
+    for (size_t i = 1; i < graph->outputs.count; i++) alone &= graph->outputs.at[i]->rank == 5;
+    if (alone) return STOKER_OK;
+    return FAIL(STOKER_UNSUPPORTED, "the model has %zu outputs, but yolov5, yolov8, yolox and end2end have one",
+                graph->outputs.count);
+}
+
+Status append_detection(Graph *graph, Assembly *assembly) {
+    TRY(check_is_detector(graph));
+    Value *output = graph->outputs.at[0];
+    int64_t dims[MAX_RANK] = {};
+    TRY(choose_head(graph, assembly, output, dims));
+    const stoker_head head = assembly->head;
+    if (head != STOKER_HEAD_END2END) assembly->classes = (size_t)(head == STOKER_HEAD_YOLOV8 ? dims[1] - 4 : dims[2] - 5);
+
+    Node *decode = graph_append(graph, "stoker", "DecodeHead", 1, &output, 3);
+    node_set_integers(graph, decode, "head", 1, &(int64_t){head});
+    if (head == STOKER_HEAD_YOLOX && !decodes_itself(graph, output)) {
+        const Pyramid *pyramid = pyramid_of(&assembly->canvas, dims[1], 1);
+        node_set_integers(graph, decode, "strides", pyramid->count, pyramid->strides);
+        node_set_integers(graph, decode, "width", 1, &(int64_t){assembly->canvas.size[AXIS_X]});
+        node_set_integers(graph, decode, "height", 1, &(int64_t){assembly->canvas.size[AXIS_Y]});
+    }
+    Value *boxes = decode->outputs.at[0], *scores = decode->outputs.at[1], *classes = decode->outputs.at[2];
+    Value *score = vision_input(graph, INPUT_SCORE, STOKER_FLOAT32, 0, 0);
+    Value *iou = vision_input(graph, INPUT_IOU, STOKER_FLOAT32, 0, 0);
+    Value *mapping = vision_input(graph, INPUT_MAPPING, STOKER_FLOAT32, 1, MAPPING_FIELDS);
+    const Node *suppress = graph_append(graph, "stoker", "Suppress", 5, (Value *[]){boxes, scores, classes, score, iou}, 2);
+    Value *const survivors[] = {boxes, scores, classes, suppress->outputs.at[0], suppress->outputs.at[1], mapping};
+    graph->outputs = graph_append(graph, "stoker", "ListDetections", COUNT_OF(survivors), survivors, 1)->outputs;
+    return STOKER_OK;
+}
+
+// The node that computed a value, before any that only rearranged it.
+static const Node *origin_of(const Value *value) {
+    while (IS_ONE_OF(value->producer, "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast"))
+        value = value->producer->inputs.at[0];
+    return value->producer;
+}
+
+// A softmax, also spelt out, or the independent scores of a model with several labels a picture.
+static bool is_probability(const Value *value) {
+    const Node *origin = origin_of(value);
+    if (IS_ONE_OF(origin, "Div")) return IS_ONE_OF(origin_of(origin->inputs.at[0]), "Exp");
+    if (IS_ONE_OF(origin, "Exp")) return IS_ONE_OF(origin_of(origin->inputs.at[0]), "LogSoftmax");
+    return IS_ONE_OF(origin, "Softmax", "Sigmoid");
+}
+
+static Value *append_with_integer(Graph *graph, const char *type, Value *input, const char *name, int64_t integer) {
+    Node *node = graph_append(graph, "", type, 1, &input, 1);
+    node_set_integers(graph, node, name, 1, &integer);
+    return node->outputs.at[0];
+}
+
+static Value *integer_list(Graph *graph, int64_t only) { return graph_constant(graph, STOKER_INT64, 1, &(int64_t){1}, &only); }
+
+Status append_classification(Graph *graph, Assembly *assembly) {
+    if (graph->outputs.count != 1)
+        return FAIL(STOKER_UNSUPPORTED, "the model has %zu outputs, but a classifier has one", graph->outputs.count);
+    Value *output = graph->outputs.at[0];
+    int64_t dims[MAX_RANK] = {}, classes = 1;
+    const bool known = value_known_shape(output, dims);
+    for (int i = 0; known && i < output->rank; i++) classes = max64(classes, dims[i]);
+    if (!known || !type_is_real(output->type) || element_count(output->rank, dims) != classes || classes > INT32_MAX)
+        return FAIL(STOKER_UNSUPPORTED, "the output '%s' is %s, but a classifier gives one real number a class",
+                    output->name, value_text(graph->pool, output));
+    assembly->classes = (size_t)classes;
+
+    Node *flat = graph_append(graph, "", "Reshape", 2, (Value *[]){output, integer_list(graph, classes)}, 1);
+    Value *scores = append_with_integer(graph, "Cast", flat->outputs.at[0], "to", STOKER_FLOAT32);
+    // The softmax of a lone logit is always 1; such a model means the odds of its one class.
+    if (!is_probability(output))
+        scores = classes == 1 ? graph_append(graph, "", "Sigmoid", 1, &scores, 1)->outputs.at[0]
+                              : append_with_integer(graph, "Softmax", scores, "axis", 0);
+    const int64_t top = min64(assembly->options.top ? assembly->options.top : STOKER_DEFAULT_TOP, classes);
+    graph->outputs = graph_append(graph, "", "TopK", 2, (Value *[]){scores, integer_list(graph, top)}, 2)->outputs;
+    return STOKER_OK;
+}

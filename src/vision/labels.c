@@ -1,0 +1,120 @@
+// Label files as editors and spreadsheets save them, and the names that Ultralytics' exporter stores in a model.
+#include "vision/labels.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/files.h"
+
+enum { MAX_FILE_BYTES = 64 << 20 };
+
+static const char BLANKS[] = " \t";
+
+static bool is_text(const char *bytes, size_t length) {
+    json_t *string = memchr(bytes, 0, length) ? nullptr : json_stringn(bytes, length);
+    const bool valid = string != nullptr;
+    json_decref(string);
+    return valid;
+}
+
+static char *trim(char *text) {
+    text += strspn(text, BLANKS);
+    size_t length = strlen(text);
+    while (length && strchr(BLANKS, text[length - 1])) length--;
+    text[length] = 0;
+    return text;
+}
+
+// Cuts `text` at each LF, CRLF or CR. Empty rows at the end are left out.
+static Labels split_rows(Pool *pool, char *text) {
+    Labels rows = {};
+    while (*text) {
+        char *end = text + strcspn(text, "\r\n");
+        char *next = end + (strncmp(end, "\r\n", 2) == 0 ? 2 : *end != 0);
+        *end = 0;
+        PUSH(pool, rows, trim(text));
+        text = next;
+    }
+    while (rows.count && !*rows.at[rows.count - 1]) rows.count--;
+    return rows;
+}
+
+static Labels without_empty_rows(Pool *pool, Labels rows) {
+    Labels named = {};
+    FOR_EACH (row, rows)
+        if (**row) PUSH(pool, named, *row);
+    return named;
+}
+
+// What follows a row's own number, as in "7,cock" or "7: cock"; null if it does not start with that.
+static const char *after_number(const char *row, size_t number) {
+    char *end;
+    if (*row < '0' || *row > '9' || strtoull(row, &end, 10) != number || !*end || !strchr(",;: \t", *end))
+        return nullptr;
+    end += strspn(end, BLANKS);
+    if (*end && strchr(",;:", *end)) end++;
+    return end + strspn(end, BLANKS);
+}
+
+static void drop_numbers(Labels *labels) {
+    for (size_t i = 0; i < labels->count; i++)
+        if (!after_number(labels->at[i], i)) return;
+    for (size_t i = 0; i < labels->count; i++) labels->at[i] = after_number(labels->at[i], i);
+}
+
+Status labels_read(Pool *pool, const char *path, size_t classes, Labels *labels) {
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    Bytes file;
+    TRY(file_map(pool, path, &file));
+    if (file.size > MAX_FILE_BYTES)
+        return FAIL(STOKER_UNSUPPORTED, "the label file '%s' is larger than %d MiB", path, MAX_FILE_BYTES >> 20);
+    if (!is_text((const char *)file.at, file.size))
+        return FAIL(STOKER_INVALID, "the label file '%s' is not UTF-8 text; save it as UTF-8", path);
+    char *text = memcpy(NEW_ARRAY(pool, char, file.size + 1), file.at, file.size);
+    if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0) text += strlen(byte_order_mark);
+    // An empty row holds the place of a class only if the count shows that it must.
+    const Labels rows = split_rows(pool, text), named = without_empty_rows(pool, rows);
+    if (!named.count) return FAIL(STOKER_INVALID, "the label file '%s' has no names", path);
+    if (!classes && named.count != rows.count)
+        return FAIL(STOKER_INVALID, "the label file '%s' has empty rows among its names; fill or remove them", path);
+    *labels = rows.count == classes ? rows : named;
+    if (classes && labels->count != classes)
+        return FAIL(STOKER_INVALID, "the label file '%s' has %zu names, but the model has %zu classes", path,
+                    named.count, classes);
+    drop_numbers(labels);
+    return STOKER_OK;
+}
+
+// Cuts out, in place, the Python string whose quote `*cursor` points at, and moves past it. Null if it never ends.
+static const char *take_string(char **cursor) {
+    const char quote = **cursor;
+    char *string = *cursor + 1, *from = string, *to = string;
+    while (*from && *from != quote) {
+        if (*from == '\\' && from[1] && strchr("\\'\"", from[1])) from++;
+        *to++ = *from++;
+    }
+    if (!*from) return nullptr;
+    *cursor = from + 1;
+    *to = 0;
+    return string;
+}
+
+Labels labels_from_metadata(Pool *pool, const char *text) {
+    Labels labels = {};
+    if (!text || !is_text(text, strlen(text)) || (*text != '{' && *text != '[')) return labels;
+    const bool keyed = *text == '{';
+    char *cursor = pool_format(pool, "%s", text);
+    do {
+        cursor += 1 + strspn(cursor + 1, BLANKS);
+        if (keyed) {
+            if (strtoull(cursor + strspn(cursor, "'\""), &cursor, 10) != labels.count) return (Labels){};
+            cursor += strspn(cursor, "'\"");
+            cursor += strspn(cursor, ": ");
+        }
+        const char *name = *cursor == '\'' || *cursor == '"' ? take_string(&cursor) : nullptr;
+        if (!name) return (Labels){};
+        PUSH(pool, labels, name);
+    } while (*cursor == ',');
+    return labels;
+}

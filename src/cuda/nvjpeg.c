@@ -1,7 +1,7 @@
 // nvJPEG, opened at run time and used on the device's context and on streams of ours.
 //
-// It is asked only for the planes as the file codes them. Its own chroma upsampling differs from libjpeg-turbo's by tens
-// of levels at coloured edges, so SamplePicture does that step.
+// It is asked only for the planes as the file codes them. Its own chroma upsampling differs from libjpeg-turbo's by
+// tens of levels at coloured edges, so SamplePicture does that step.
 #include <dlfcn.h>
 #include <nvjpeg.h>
 #include <string.h>

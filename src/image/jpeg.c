@@ -38,20 +38,16 @@ static Status explain(j_common_ptr jpeg) {
     jpeg->err->format_message(jpeg, text);
     switch (jpeg->err->msg_code) {
     case JWRN_JPEG_EOF:
-    case JWRN_HIT_MARKER:
-        return FAIL(STOKER_INVALID, "the JPEG data ends early");
-    case JERR_OUT_OF_MEMORY:
-        return FAIL(STOKER_NO_MEMORY, "out of memory");
+    case JWRN_HIT_MARKER: return FAIL(STOKER_INVALID, "the JPEG data ends early");
+    case JERR_OUT_OF_MEMORY: return FAIL(STOKER_NO_MEMORY, "out of memory");
     case JERR_BAD_PRECISION:
     case JERR_CONVERSION_NOTIMPL:
     case JERR_EMPTY_IMAGE:
     case JERR_FRACT_SAMPLE_NOTIMPL:
     case JERR_IMAGE_TOO_BIG:
     case JERR_NOT_COMPILED:
-    case JERR_SOF_UNSUPPORTED:
-        return FAIL(STOKER_UNSUPPORTED, "this kind of JPEG is not supported (%s)", text);
-    default:
-        return FAIL(STOKER_INVALID, "the JPEG data is damaged (%s)", text);
+    case JERR_SOF_UNSUPPORTED: return FAIL(STOKER_UNSUPPORTED, "this kind of JPEG is not supported (%s)", text);
+    default: return FAIL(STOKER_INVALID, "the JPEG data is damaged (%s)", text);
     }
 }
 
@@ -118,7 +114,7 @@ static Status read_header(Reader *reader, stoker_picture file) {
                                   .orientation = orientation ? orientation : 1,
                                   .ordinary = is_ordinary(jpeg),
                                   .halved = {jpeg->max_h_samp_factor == 2, jpeg->max_v_samp_factor == 2},
-.scan_start = file.bytes - jpeg->src->bytes_in_buffer};
+                                  .scan_start = file.bytes - jpeg->src->bytes_in_buffer};
     return STOKER_OK;
 }
 

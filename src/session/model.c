@@ -119,10 +119,16 @@ static void fix_dims(const stoker_model *model, Graph *graph) {
 static Status prepare_graph(const Load *load, Graph *graph) {
     TRY(read_ranges(load->model, graph, &load->options));
     fix_dims(load->model, graph);
-    TRY(graph_simplify(graph));
-    if (!load->edit) return STOKER_OK;
-    TRY(load->edit(graph, load->context));
     return graph_simplify(graph);
+}
+
+static Status edit_graph(const Load *load, Graph *graph) {
+    TRY(load->edit(graph, load->model->device, load->context));
+    return graph_simplify(graph);
+}
+
+static Status naming_file(const Load *load, Status status) {
+    return status ? FAIL(status, "%s: %s", load->path, stoker_last_error()) : STOKER_OK;
 }
 
 static Status load_model(void *context) {
@@ -139,15 +145,16 @@ static Status load_model(void *context) {
     Graph *graph;
     TRY(parse_device(load->options.device, &choice));
     TRY(onnx_read(model->pool, load->path, &graph));
-    const Status status = prepare_graph(load, graph);
-    if (status) return FAIL(status, "%s: %s", load->path, stoker_last_error());
+    TRY(naming_file(load, prepare_graph(load, graph)));
+    TRY(open_device(model, choice, load->options.threads));
+    if (load->edit) TRY(naming_file(load, edit_graph(load, graph)));
 
     model->graph = graph;
     model->inputs = ports_describe(graph, graph->inputs);
     model->outputs = ports_describe(graph, graph->outputs);
     for (size_t i = 0; i < graph->inputs.count; i++)
         table_set(&model->input_ports, model->inputs[i].name, &model->inputs[i]);
-    return open_device(model, choice, load->options.threads);
+    return STOKER_OK;
 }
 
 Status model_load_edited(const char *path, const stoker_options *options, GraphEdit *edit, void *context,

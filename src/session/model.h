@@ -5,7 +5,7 @@
 #include "plan/executor.h"
 
 // Changes the graph of a file, already simplified, before it becomes a model. It runs under guarded().
-typedef Status GraphEdit(Graph *graph, void *context);
+typedef Status GraphEdit(Graph *graph, const Device *device, void *context);
 
 // stoker_model_load() with an edit; the model's inputs and outputs are then the edited graph's. A bounded input accepts
 // a tensor whose shape[0] is anything up to the bound, with no new build.

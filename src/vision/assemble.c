@@ -1,5 +1,5 @@
-// What stands before the model: it fixes the input's shape, settles each choice that the caller left open, and feeds the
-// input from a picture.
+// What stands before the model: it fixes the input's shape, settles each choice that the caller left open, and feeds
+// the input from a picture.
 #include "vision/assemble.h"
 
 #include <stdlib.h>
@@ -154,7 +154,8 @@ static void choose_sampling(Assembly *assembly) {
     const Canvas *canvas = &assembly->canvas;
     assembly->max_reduction = assembly->gpu ? GPU_MAX_REDUCTION : CPU_MAX_REDUCTION;
     const int taps = resize_tap_bound(canvas->resize, assembly->max_reduction);
-    const int lines = canvas->resize == STOKER_RESIZE_OPENCV ? 0 : (assembly->max_reduction * canvas->size[AXIS_Y]) + taps;
+    const int lines =
+        canvas->resize == STOKER_RESIZE_OPENCV ? 0 : (assembly->max_reduction * canvas->size[AXIS_Y]) + taps;
     assembly->sampling = (SamplingShape){{canvas->size[AXIS_X], canvas->size[AXIS_Y]}, taps, lines, assembly->gpu};
 }
 
@@ -192,8 +193,9 @@ static Status find_labels(const Graph *graph, Assembly *assembly) {
                 assembly->labels.count, assembly->classes);
 }
 
-Status assemble(Graph *graph, void *context) {
+Status assemble(Graph *graph, const Device *device, void *context) {
     Assembly *assembly = context;
+    assembly->gpu = device->executor->gpu;
     const stoker_vision_options *options = &assembly->options;
     PictureInput input = {};
     TRY(find_input(graph, &input));

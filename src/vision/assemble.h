@@ -4,6 +4,7 @@
 
 #include "graph/operators/vision.h"
 #include "image/resize.h"
+#include "session/model.h"
 #include "vision/labels.h"
 
 // A classifier has the first two.
@@ -14,10 +15,10 @@ typedef struct {
     // Given
     Pool *pool; // for the labels
     bool detects;
-    bool gpu;
     stoker_vision_options options;
 
     // Found
+    bool gpu;
     stoker_head head;
     size_t classes; // 0 when the output does not say
     Labels labels;
@@ -26,8 +27,8 @@ typedef struct {
     int max_reduction; // an antialiased resize by more than this needs more taps than the graph has
 } Assembly;
 
-// A GraphEdit; its context is an Assembly.
-Status assemble(Graph *graph, void *context);
+// Its context is an Assembly.
+GraphEdit assemble;
 
 // Its parts after the model. These run once the model's shapes are known, and replace the graph's outputs.
 Status append_detection(Graph *graph, Assembly *assembly);

@@ -49,13 +49,15 @@ static Status choose_head(Graph *graph, Assembly *assembly, const Value *output,
     const Canvas *canvas = &assembly->canvas;
     const char *found = pool_format(graph->pool, "the output '%s' is %s for an input of %d x %d", output->name,
                                     value_text(graph->pool, output), canvas->size[AXIS_X], canvas->size[AXIS_Y]);
-    const bool usable = output->rank == 3 && type_is_real(output->type) && value_known_shape(output, dims) && dims[0] == 1;
+    const bool usable =
+        output->rank == 3 && type_is_real(output->type) && value_known_shape(output, dims) && dims[0] == 1;
     const stoker_head asked = assembly->options.head;
     assembly->head = asked || !usable ? asked : infer_head(canvas, dims);
     if (usable && assembly->head && head_fits(assembly->head, canvas, dims)) return STOKER_OK;
     if (asked) return FAIL(STOKER_INVALID, "%s, but the head %s is %s", found, HEADS[asked].name, HEADS[asked].layout);
     if (usable && head_fits(STOKER_HEAD_YOLOX, canvas, dims))
-        return FAIL(STOKER_INVALID, "%s, as in YOLOX and in other families; if it is YOLOX, name the head yolox", found);
+        return FAIL(STOKER_INVALID, "%s, as in YOLOX and in other families; if it is YOLOX, name the head yolox",
+                    found);
     return FAIL(STOKER_UNSUPPORTED, "%s, which is not clearly the layout of yolov5, yolov8, yolox or end2end", found);
 }
 
@@ -101,7 +103,8 @@ Status append_detection(Graph *graph, Assembly *assembly) {
     int64_t dims[MAX_RANK] = {};
     TRY(choose_head(graph, assembly, output, dims));
     const stoker_head head = assembly->head;
-    if (head != STOKER_HEAD_END2END) assembly->classes = (size_t)(head == STOKER_HEAD_YOLOV8 ? dims[1] - 4 : dims[2] - 5);
+    if (head != STOKER_HEAD_END2END)
+        assembly->classes = (size_t)(head == STOKER_HEAD_YOLOV8 ? dims[1] - 4 : dims[2] - 5);
 
     Node *decode = graph_append(graph, "stoker", "DecodeHead", 1, &output, 3);
     node_set_integers(graph, decode, "head", 1, &(int64_t){head});
@@ -115,7 +118,8 @@ Status append_detection(Graph *graph, Assembly *assembly) {
     Value *score = vision_input(graph, INPUT_SCORE, STOKER_FLOAT32, 0, 0);
     Value *iou = vision_input(graph, INPUT_IOU, STOKER_FLOAT32, 0, 0);
     Value *mapping = vision_input(graph, INPUT_MAPPING, STOKER_FLOAT32, 1, MAPPING_FIELDS);
-    const Node *suppress = graph_append(graph, "stoker", "Suppress", 5, (Value *[]){boxes, scores, classes, score, iou}, 2);
+    const Node *suppress =
+        graph_append(graph, "stoker", "Suppress", 5, (Value *[]){boxes, scores, classes, score, iou}, 2);
     Value *const survivors[] = {boxes, scores, classes, suppress->outputs.at[0], suppress->outputs.at[1], mapping};
     graph->outputs = graph_append(graph, "stoker", "ListDetections", COUNT_OF(survivors), survivors, 1)->outputs;
     return STOKER_OK;
@@ -142,7 +146,9 @@ static Value *append_with_integer(Graph *graph, const char *type, Value *input, 
     return node->outputs.at[0];
 }
 
-static Value *integer_list(Graph *graph, int64_t only) { return graph_constant(graph, STOKER_INT64, 1, &(int64_t){1}, &only); }
+static Value *integer_list(Graph *graph, int64_t only) {
+    return graph_constant(graph, STOKER_INT64, 1, &(int64_t){1}, &only);
+}
 
 Status append_classification(Graph *graph, Assembly *assembly) {
     if (graph->outputs.count != 1)

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "session/model.h"
 #include "vision/vision.h"
 
 // A smaller crop shows a model a few blurred pixels.
@@ -25,12 +24,6 @@ static Status check_options(const stoker_vision_options *options) {
     return STOKER_OK;
 }
 
-static Status edit_graph(Graph *graph, const Device *device, void *context) {
-    Assembly *assembly = context;
-    assembly->gpu = device->executor->gpu;
-    return assemble(graph, assembly);
-}
-
 static Status open_lanes(stoker_vision *vision) {
     Device *device = model_device(vision->model);
     const stoker_decoder wanted = vision->assembly.options.decoder;
@@ -49,7 +42,8 @@ static Status open_lanes(stoker_vision *vision) {
 }
 
 static stoker_tensor host_vector(int input, Type type, int rank, int64_t extent) {
-    return (stoker_tensor){VISION_INPUT_NAMES[input], type, rank, {extent}, .bytes = (size_t)extent * stoker_type_size(type)};
+    return (stoker_tensor){
+        VISION_INPUT_NAMES[input], type, rank, {extent}, .bytes = (size_t)extent * stoker_type_size(type)};
 }
 
 static Status open_session(stoker_vision *vision) {
@@ -102,7 +96,7 @@ static Status load_guarded(void *context) {
     if (given && given->size < sizeof model) return FAIL(STOKER_INVALID, "the size of the model's options is not set");
     if (given) model = *given;
     model.dim_count = 0;
-    TRY(model_load_edited(loading->path, &model, edit_graph, &vision->assembly, &vision->model));
+    TRY(model_load_edited(loading->path, &model, assemble, &vision->assembly, &vision->model));
     TRY(open_lanes(vision));
     vision->assembly.options = (stoker_vision_options){}; // they point at the caller's memory
     if (vision->assembly.detects) TRY(stoker_detector_set_limits(vision, STOKER_DEFAULT_SCORE, STOKER_DEFAULT_IOU, 0));

@@ -1,4 +1,5 @@
-// Runs a list of pictures, a wave at a time: the lanes decode theirs side by side, and then the model takes each in turn.
+// Runs a list of pictures, a wave at a time: the lanes decode theirs side by side, and then the model takes each in
+// turn.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>

@@ -165,9 +165,8 @@ static Status list_detections_lower(Lowering *lowering, const Node *node) {
     const Ex size = lower_read(lowering, in[IN_MAPPING], (Ex[]){ex_plus(axis, MAPPING_SIZE)});
     const Ex corner = ex_div(ex_sub(lower_read(lowering, in[IN_BOXES], index), start), ratio);
     const Ex clipped = ex_min(ex_max(corner, ex_like(corner, 0)), size);
-    const Ex rest =
-        ex_select(ex_equal(field, ex_like(field, ROW_SCORE)), lower_read(lowering, in[IN_SCORES], index),
-                  ex_convert(lower_read(lowering, in[IN_CLASSES], index), FLOAT));
+    const Ex rest = ex_select(ex_equal(field, ex_like(field, ROW_SCORE)), lower_read(lowering, in[IN_SCORES], index),
+                              ex_convert(lower_read(lowering, in[IN_CLASSES], index), FLOAT));
     lower_define(lowering, node->outputs.at[0], &rows, ex_select(ex_within(field, ROW_SCORE), clipped, rest));
 
     const Domain scalar = lower_domain(lowering, 0, rows.dims);

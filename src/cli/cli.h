@@ -101,5 +101,7 @@ typedef struct {
 
 // Adds the next cell, row by row.
 [[gnu::format(printf, 2, 3)]] void cli_table_add(CliTable *table, const char *format, ...);
+// Adds a shape as the next cell, such as "[batch, 3, 224]", from a JSON array of numbers and names.
+void cli_table_add_shape(CliTable *table, const json_t *shape);
 // Prints the table to standard output and frees its cells.
 void cli_table_print(CliTable *table);

@@ -1,0 +1,118 @@
+// From the command line to a session that is ready to run, and from its outputs to a file.
+#include "job.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "npy.h"
+
+static bool take_input(const char *text, void *target) {
+    Job *job = target;
+    if (!*text) return false;
+    job->input_options =
+        (const char **)cli_need(reallocarray((void *)job->input_options, job->input_option_count + 1, sizeof text));
+    job->input_options[job->input_option_count++] = text;
+    return true;
+}
+
+CliOption job_input_option(Job *job) {
+    return (CliOption){"input", "NAME=FILE.npy", "one of the inputs; a model's only input needs no NAME=", take_input,
+                       job};
+}
+
+CliOption job_output_option(Job *job) {
+    return (CliOption){"output", "FILE.npz", "where to write all the outputs, under their names", cli_take_text,
+                       (void *)&job->output_path};
+}
+
+// A slip of the hand must not cost the user a model or an input.
+static int check_not_output(const Job *job, const char *path) {
+    struct stat read, written;
+    if (!job->output_path || stat(path, &read) != 0 || stat(job->output_path, &written) != 0) return EXIT_SUCCESS;
+    if (read.st_dev != written.st_dev || read.st_ino != written.st_ino) return EXIT_SUCCESS;
+    return cli_fail("cannot write '%s': it is also read by this command", job->output_path);
+}
+
+// Finds the usual mistakes before a slow build, not after it.
+static int check_output(const Job *job) {
+    const char *path = job->output_path;
+    if (!path) return EXIT_SUCCESS;
+    struct stat about;
+    if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
+        return cli_fail("cannot write '%s': it is %s", path,
+                        S_ISDIR(about.st_mode) ? "a folder" : "not a regular file");
+    char *copy = cli_need(strdup(path));
+    const int error = access(dirname(copy), W_OK) == 0 ? 0 : errno;
+    free(copy);
+    if (error) return cli_fail("cannot write '%s': %s", path, strerror(error));
+    return check_not_output(job, job->arguments.operands[0]);
+}
+
+static int read_input(Job *job, const char *option) {
+    size_t count, length = strcspn(option, "=");
+    const stoker_port *ports = stoker_model_inputs(job->model, &count);
+    const char *name = option, *path = option[length] ? option + length + 1 : nullptr;
+    if (count == 1 && (!path || access(option, F_OK) == 0)) {
+        name = ports->name;
+        length = strlen(name);
+        path = option;
+    }
+    // Both parts may hold an equals sign, so the model's own names decide where to split.
+    for (size_t i = 0; i < count; i++) {
+        const size_t own = strlen(ports[i].name);
+        if (own < length || strncmp(option, ports[i].name, own) != 0 || option[own] != '=') continue;
+        name = option;
+        length = own;
+        path = option + own + 1;
+    }
+    if (!path) return cli_misuse("the model has %zu inputs, so --input must be NAME=%s", count, option);
+    CLI_TRY(check_not_output(job, path));
+    stoker_tensor *tensor = &job->inputs[job->input_count++];
+    tensor->name = cli_need(strndup(name, length));
+    return npy_read(path, tensor);
+}
+
+int job_load(Job *job) {
+    CLI_TRY(check_output(job));
+    CLI_TRY(cli_check(stoker_model_load(job->arguments.operands[0], &job->arguments.model, &job->model)));
+    size_t count;
+    (void)stoker_model_inputs(job->model, &count);
+    job->inputs = cli_need(calloc(count + job->input_option_count + 1, sizeof *job->inputs));
+    for (size_t i = 0; i < job->input_option_count; i++) CLI_TRY(read_input(job, job->input_options[i]));
+    return EXIT_SUCCESS;
+}
+
+int job_prepare(Job *job) {
+    size_t count;
+    (void)stoker_model_outputs(job->model, &count);
+    job->outputs = cli_need(calloc(count, sizeof *job->outputs));
+    CLI_TRY(cli_check(stoker_session_create(job->model, &job->session)));
+    CLI_TRY(cli_check(stoker_session_prepare(job->session, job->inputs, job->input_count, job->outputs, count)));
+    job->output_count = count;
+    for (size_t i = 0; i < count; i++) job->outputs[i].data = cli_need(malloc(job->outputs[i].bytes + 1));
+
+    const char *detail, *device = stoker_model_device(job->model, &detail);
+    cli_note_device(&job->arguments, device, detail);
+    return EXIT_SUCCESS;
+}
+
+int job_save(const Job *job) {
+    return job->output_path ? npz_write(job->output_path, job->outputs, job->output_count) : EXIT_SUCCESS;
+}
+
+void job_free(Job *job) {
+    for (size_t i = 0; i < job->input_count; i++) {
+        free((void *)job->inputs[i].name);
+        free(job->inputs[i].data);
+    }
+    for (size_t i = 0; i < job->output_count; i++) free(job->outputs[i].data);
+    free(job->inputs);
+    free(job->outputs);
+    free((void *)job->input_options);
+    stoker_session_destroy(job->session);
+    stoker_model_destroy(job->model);
+}

@@ -1,0 +1,29 @@
+// What `run` and `bench` share: a session with its inputs and outputs in host memory. Each call gives an exit status.
+#pragma once
+
+#include "cli.h"
+
+// Start with it zeroed.
+typedef struct {
+    CliArguments arguments; // the first operand is the model
+    const char **input_options;
+    size_t input_option_count;
+    const char *output_path; // may be null
+
+    stoker_model *model;
+    stoker_session *session;
+    stoker_tensor *inputs, *outputs;
+    size_t input_count, output_count;
+} Job;
+
+// The rows of --input and --output, for a command's table of options.
+CliOption job_input_option(Job *job);
+CliOption job_output_option(Job *job);
+
+// Loads the model and reads the inputs that were given. `inputs` has room for the others too.
+int job_load(Job *job);
+// Builds for the inputs, and makes room for the outputs.
+int job_prepare(Job *job);
+// Writes the outputs, if --output was given.
+int job_save(const Job *job);
+void job_free(Job *job);

@@ -1,0 +1,155 @@
+// The command line: getopt_long() over a table of options, the options of every command that loads a model, and --help.
+#include <assert.h>
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "cli.h"
+
+// getopt_long() reports option i of the table as FIRST_CODE + i, which is no character.
+enum { MAX_OPTIONS = 32, FIRST_CODE = 256, HELP_COLUMN = 26 };
+
+// Reads digits alone, and moves past them.
+static bool read_whole(const char **text, int64_t *number) {
+    if (!isdigit((unsigned char)**text)) return false;
+    char *end;
+    errno = 0;
+    *number = strtoll(*text, &end, 10);
+    *text = end;
+    return errno == 0;
+}
+
+bool cli_take_text(const char *text, void *target) {
+    *(const char **)target = text;
+    return *text;
+}
+
+bool cli_take_count(const char *text, void *target) {
+    int64_t count;
+    if (!read_whole(&text, &count) || *text || count < 1 || count > INT_MAX) return false;
+    *(int *)target = (int)count;
+    return true;
+}
+
+bool cli_take_fraction(const char *text, void *target) {
+    char *end;
+    const float fraction = strtof(text, &end);
+    *(float *)target = fraction;
+    return end != text && !*end && fraction >= 0 && fraction <= 1;
+}
+
+static bool take_device(const char *text, void *target) {
+    *(const char **)target = text;
+    if (strcmp(text, "auto") == 0 || strcmp(text, "cpu") == 0 || strcmp(text, "cuda") == 0) return true;
+    if (strncmp(text, "cuda:", 5) != 0) return false;
+    text += 5;
+    int64_t number;
+    return read_whole(&text, &number) && !*text;
+}
+
+static bool take_precision(const char *text, void *target) {
+    static const char *const names[] = {
+        [STOKER_PRECISION_DEFAULT] = "default", [STOKER_PRECISION_EXACT] = "exact", [STOKER_PRECISION_FP16] = "fp16"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        if (strcasecmp(text, names[i]) != 0) continue;
+        *(stoker_precision *)target = (stoker_precision)i;
+        return true;
+    }
+    return false;
+}
+
+// NAME=N or NAME=MIN:OPT:MAX. The name may hold any character, so it ends at the last equals sign.
+static bool take_dim(const char *text, void *target) {
+    CliArguments *arguments = target;
+    const size_t index = arguments->model.dim_count;
+    const char *at = strrchr(text, '=');
+    if (!at || at == text || at - text >= CLI_DIM_NAME_BYTES || index == CLI_MAX_DIMS) return false;
+    stoker_dim *dim = &arguments->dims[index];
+    dim->name = memcpy(arguments->dim_names[index], text, (size_t)(at - text));
+    at++;
+    if (!read_whole(&at, &dim->min)) return false;
+    dim->opt = dim->max = dim->min;
+    if (*at && (*at++ != ':' || !read_whole(&at, &dim->opt) || *at++ != ':' || !read_whole(&at, &dim->max) || *at))
+        return false;
+    arguments->model.dim_count++;
+    return dim->min <= dim->opt && dim->opt <= dim->max;
+}
+
+[[noreturn]] static void print_help(const CliSyntax *syntax, const CliOption *options) {
+    printf("Usage: stoker %s\n\n%s\n\nOptions:\n", syntax->synopsis, syntax->description);
+    for (const CliOption *option = options; option->name; option++) {
+        const int width = printf("  --%s %s", option->name, option->argument ? option->argument : "");
+        printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", option->help);
+    }
+    exit(EXIT_SUCCESS);
+}
+
+// `code` is what getopt_long() gave, and `word` is the last word that it read.
+static int take_option(const CliOption *options, int code, const char *command, const char *word) {
+    if (code == ':') return cli_misuse("%s needs a value; see `stoker %s --help`", word, command);
+    if (code == '?' && optopt >= FIRST_CODE)
+        return cli_misuse("--%s takes no value", options[optopt - FIRST_CODE].name);
+    if (code == '?') {
+        const char letter[] = {'-', (char)optopt, 0};
+        return cli_misuse("there is no option %s; see `stoker %s --help`", optopt ? letter : word, command);
+    }
+    const CliOption *option = &options[code - FIRST_CODE];
+    if (!option->argument)
+        *(bool *)option->target = true;
+    else if (!option->take(optarg, option->target))
+        return cli_misuse("--%s cannot be '%s'; it is %s: %s", option->name, optarg, option->argument, option->help);
+    return EXIT_SUCCESS;
+}
+
+static size_t append(CliOption *options, size_t count, const CliOption *more) {
+    for (; more && more->name; more++) {
+        assert(count < MAX_OPTIONS);
+        options[count++] = *more;
+    }
+    return count;
+}
+
+void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arguments) {
+    *arguments = (CliArguments){.model = {.size = sizeof(stoker_options), .progress = cli_progress}};
+    stoker_options *model = &arguments->model;
+    model->dims = arguments->dims;
+    const CliOption model_options[] = {
+        {"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device, (void *)&model->device},
+        {"precision", "PRECISION", "default (TF32 products on a GPU), exact or fp16", take_precision,
+         &model->precision},
+        {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", take_dim, arguments},
+        {"threads", "N", "how many host threads to use; by default, one a core", cli_take_count, &model->threads},
+        {},
+    };
+    bool help = false;
+    CliOption options[MAX_OPTIONS + 1] = {};
+    size_t count = append(options, 0, syntax->options);
+    count = append(options, count, syntax->loads_model ? model_options : nullptr);
+    count = append(options, count, (const CliOption[]){{"help", nullptr, "show this text", nullptr, &help}, {}});
+
+    struct option table[MAX_OPTIONS + 1] = {};
+    for (size_t i = 0; i < count; i++)
+        table[i] = (struct option){options[i].name, options[i].argument ? required_argument : no_argument, nullptr,
+                                   FIRST_CODE + (int)i};
+    for (int code; (code = getopt_long(argc, argv, ":h", table, nullptr)) != -1;) {
+        if (code != 'h' && take_option(options, code, argv[0], argv[optind - 1])) exit(EXIT_USAGE);
+        if (code == 'h' || help) print_help(syntax, options);
+    }
+
+    arguments->operands = argv + optind;
+    arguments->operand_count = argc - optind;
+    if (arguments->operand_count < syntax->min_operands)
+        exit(cli_misuse("an argument is missing; usage: stoker %s", syntax->synopsis));
+    if (arguments->operand_count > syntax->max_operands)
+        exit(cli_misuse("'%s' is an argument too many; usage: stoker %s", arguments->operands[syntax->max_operands],
+                        syntax->synopsis));
+}
+
+void cli_note_device(const CliArguments *arguments, const char *device, const char *detail) {
+    if (arguments->model.device && strcmp(arguments->model.device, "auto") != 0) return;
+    cli_note("using %s (%s)", device, detail);
+}

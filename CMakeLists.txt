@@ -65,6 +65,11 @@ set_target_properties(stoker PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmak
 if(COMMAND_SOURCES)
   add_executable(command ${COMMAND_SOURCES})
   set_target_properties(command PROPERTIES OUTPUT_NAME stoker)
+  # For the labels of --draw. Only stb's header is used, and the font is built in.
+  find_path(STB_INCLUDE stb_truetype.h PATH_SUFFIXES stb REQUIRED)
+  find_file(STOKER_FONT DejaVuSans.ttf PATHS /usr/share/fonts/truetype/dejavu REQUIRED)
+  target_include_directories(command SYSTEM PRIVATE "${STB_INCLUDE}")
+  set_source_files_properties(src/cli/draw.c PROPERTIES COMPILE_DEFINITIONS STOKER_FONT="${STOKER_FONT}")
   target_link_libraries(command PRIVATE stoker PkgConfig::JANSSON PkgConfig::ZIP PkgConfig::JPEG Threads::Threads m)
 endif()
 

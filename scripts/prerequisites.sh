@@ -15,5 +15,7 @@ need libjpeg-dev pkg-config libjpeg
 need libjansson-dev pkg-config jansson
 need libzip-dev pkg-config libzip
 need libxxhash-dev pkg-config libxxhash
+need libstb-dev pkg-config stb
+need fonts-dejavu-core test -f /usr/share/fonts/truetype/dejavu/DejaVuSans.ttf
 need libcmocka-dev pkg-config cmocka
 install_missing

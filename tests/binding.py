@@ -115,9 +115,9 @@ SIGNATURES = {
 
 @functools.cache
 def library():
-    """libstoker. The emulator is loaded first, so that the library finds it under the driver's and NVRTC's names."""
+    """libstoker. The emulator is loaded first, so that the library finds it under NVIDIA's names."""
     if EMULATED:
-        for name in ("libcuda.so.1", "libnvrtc.so.13"):
+        for name in ("libcuda.so.1", "libnvrtc.so.13", "libnvjpeg.so.13"):
             ctypes.CDLL(str(EMULATOR / name))
     loaded = ctypes.CDLL(str(BUILD / "libstoker.so"))
     for name, (result, *arguments) in SIGNATURES.items():

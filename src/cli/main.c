@@ -13,6 +13,8 @@ typedef struct {
 static const Command commands[] = {
     {"inspect", "describe a model, and list what in it cannot run", inspect_command},
     {"run", "run a model on .npy files", run_command},
+    {"detect", "find objects in JPEG pictures", detect_command},
+    {"classify", "classify JPEG pictures", classify_command},
     {"bench", "time a model", bench_command},
     {},
 };

@@ -36,8 +36,8 @@ static Status open_lanes(stoker_vision *vision) {
     }
     TRY(workers_create(vision->pool, device->threads, &vision->workers));
     vision->lane_count = (size_t)min64(workers_count(vision->workers), MAX_LANES);
-    for (size_t i = 0; i < vision->lane_count; i++)
-        TRY(lane_open(vision->pool, &vision->assembly, device, decoder, &vision->lanes[i]));
+    for (size_t i = 0; i < 2 * vision->lane_count; i++)
+        TRY(lane_open(vision->pool, &vision->assembly, device, decoder, &vision->lanes[i % 2][i / 2]));
     return STOKER_OK;
 }
 

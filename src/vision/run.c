@@ -1,15 +1,10 @@
-// Runs a list of pictures, a wave at a time: the lanes decode theirs side by side, and then the model takes each in
-// turn.
+// Runs a list of pictures in waves. While the model takes each picture of one wave in turn, the lanes of the other bank
+// decode the next wave side by side.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "vision/vision.h"
-
-static void decode_or_verify(void *context, size_t item, int) {
-    Lane *lane = (Lane *)context + (item / 2);
-    (item % 2 ? lane_verify : lane_decode)(lane);
-}
 
 static Status run_model(stoker_vision *vision, Lane *lane) {
     stoker_tensor *picture = &vision->inputs[INPUT_PICTURE];
@@ -61,36 +56,58 @@ static Status read_result(stoker_vision *vision, const Lane *lane, size_t used, 
     return STOKER_OK;
 }
 
-static Status finish_picture(stoker_vision *vision, Lane *lane, size_t used, Verdict *verdict, stoker_result *result) {
-    *verdict = *lane_finish(lane);
-    if (verdict->status == STOKER_DEVICE) return FAIL(STOKER_DEVICE, "%s", verdict->message);
-    if (verdict->status == STOKER_OK) {
-        Status status = run_model(vision, lane);
-        if (status == STOKER_DEVICE) return status;
-        if (status == STOKER_OK) status = read_result(vision, lane, used, result);
-        verdict_record(verdict, status);
+typedef struct {
+    Lane *lanes;
+    size_t start, count;
+} Wave;
+
+typedef struct {
+    stoker_vision *vision;
+    stoker_result *results;
+    Wave decoded, decoding;
+    size_t findings;
+    const Verdict *fatal; // null until the device fails
+} Run;
+
+static void finish_wave(Run *run) {
+    stoker_vision *vision = run->vision;
+    for (size_t i = 0; i < run->decoded.count && !run->fatal; i++) {
+        Lane *lane = &run->decoded.lanes[i];
+        Verdict *verdict = (Verdict *)vision->verdicts.at + run->decoded.start + i;
+        stoker_result *result = &run->results[run->decoded.start + i];
+        *verdict = *lane_finish(lane);
+        if (verdict->status == STOKER_OK) verdict_record(verdict, run_model(vision, lane));
+        if (verdict->status == STOKER_OK) verdict_record(verdict, read_result(vision, lane, run->findings, result));
+        if (verdict->status != STOKER_OK) *result = (stoker_result){verdict->status, verdict->message};
+        if (verdict->status == STOKER_DEVICE) run->fatal = verdict;
+        run->findings += result->count;
     }
-    if (verdict->status != STOKER_OK) *result = (stoker_result){verdict->status, verdict->message};
-    return STOKER_OK;
+}
+
+// Item 0 is the model's, and each lane has two.
+static void work(void *context, size_t item, int) {
+    Run *run = context;
+    if (item == 0)
+        finish_wave(run);
+    else
+        (item % 2 ? lane_decode : lane_verify)(&run->decoding.lanes[(item - 1) / 2]);
 }
 
 stoker_status stoker_vision_run(stoker_vision *vision, const stoker_picture *pictures, size_t count,
                                 stoker_result *results) {
+    if (!vision || (count && (!pictures || !results))) return FAIL(STOKER_INVALID, "%s was given a null", __func__);
     TRY(scratch_reserve(&vision->verdicts, count, sizeof(Verdict)));
-    Verdict *verdicts = vision->verdicts.at;
-    size_t used = 0;
-    for (size_t start = 0; start < count; start += vision->lane_count) {
-        const size_t wave = (size_t)min64((int64_t)(count - start), (int64_t)vision->lane_count);
-        for (size_t i = 0; i < wave; i++) vision->lanes[i].file = pictures[start + i];
-        workers_run(vision->workers, 2 * wave, decode_or_verify, vision->lanes);
-        for (size_t i = start; i < start + wave; i++) {
-            TRY(finish_picture(vision, &vision->lanes[i - start], used, &verdicts[i], &results[i]));
-            used += results[i].count;
-        }
+    Run run = {vision, results};
+    for (size_t start = 0, bank = 0; start < count || run.decoded.count; start += run.decoding.count, bank ^= 1) {
+        const size_t size = (size_t)min64((int64_t)(count - start), (int64_t)vision->lane_count);
+        run.decoding = (Wave){vision->lanes[bank], start, size};
+        for (size_t i = 0; i < size; i++) run.decoding.lanes[i].file = pictures[start + i];
+        workers_run(vision->workers, 1 + (2 * size), work, &run);
+        if (run.fatal) return FAIL(STOKER_DEVICE, "%s", run.fatal->message);
+        run.decoded = run.decoding;
     }
     // The list may have moved as it grew, so only now can the results point into it.
-    used = 0;
-    for (stoker_result *result = results; result < results + count; used += result->count, result++)
-        if (result->status == STOKER_OK) result->findings = (const stoker_finding *)vision->findings.at + used;
+    for (size_t i = 0, used = 0; i < count; used += results[i++].count)
+        if (results[i].status == STOKER_OK) results[i].findings = (const stoker_finding *)vision->findings.at + used;
     return STOKER_OK;
 }

@@ -15,8 +15,8 @@ struct stoker_vision {
     size_t input_count, output_count;
 
     Workers *workers;
-    Lane lanes[MAX_LANES];
-    size_t lane_count;
+    Lane lanes[2][MAX_LANES]; // one bank decodes while the model reads the other
+    size_t lane_count;        // in each bank
 
     float score, iou;
     size_t max_detections;

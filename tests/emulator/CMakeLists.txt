@@ -34,3 +34,6 @@ add_dependencies(emulator_nvrtc emulator_cuda)
 target_compile_definitions(emulator_nvrtc PRIVATE
   REAL_NVRTC="${NVRTC_DIR}/libnvrtc.so.13" REAL_NVRTC_BUILTINS="${builtins}" HOST_COMPILER="${CMAKE_CXX_COMPILER}"
   DEVICE_HEADERS="${CMAKE_CURRENT_SOURCE_DIR}/device" STAND_IN_DRIVER="$<TARGET_FILE:emulator_cuda>")
+
+add_stand_in(nvjpeg 13 nvjpeg.c)
+target_link_libraries(emulator_nvjpeg PRIVATE emulator_cuda PkgConfig::JPEG)

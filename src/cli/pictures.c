@@ -1,0 +1,173 @@
+// `stoker detect` and `stoker classify`: their options, and the order of their work. What can be refused is refused
+// before the kernels are built.
+#include "pictures.h"
+
+#include <math.h>
+#include <string.h>
+
+// One of a list of words. The word at index i stands for the enum value i + 1, as 0 is each enum's AUTO.
+typedef struct {
+    const char *words[5];
+    int value;
+} Choice;
+
+static bool take_choice(const char *text, void *target) {
+    Choice *choice = target;
+    for (int i = 0; choice->words[i]; i++) {
+        choice->value = i + 1;
+        if (strcasecmp(text, choice->words[i]) == 0) return true;
+    }
+    return false;
+}
+
+typedef struct {
+    bool given;
+    float values[3];
+} Triple;
+
+// A number, or a quotient such as 1/255. Not finite if there is none.
+static float read_number(const char **cursor) {
+    char *end;
+    double number = strtod(*cursor, &end);
+    if (end == *cursor) return NAN;
+    if (*end == '/') number /= strtod(end + 1, &end);
+    *cursor = end + strspn(end, " ");
+    return (float)number;
+}
+
+// Three numbers between commas, or one for all three.
+static bool take_triple(const char *text, void *target) {
+    Triple *triple = target;
+    int count = 0;
+    do {
+        triple->values[count] = read_number(&text);
+        if (!isfinite(triple->values[count++])) return false;
+    } while (count < 3 && *text == ',' && *++text);
+    if (count == 1) triple->values[1] = triple->values[2] = triple->values[0];
+    triple->given = true;
+    return count != 2 && !*text && text[-1] != ',';
+}
+
+static bool take_crop(const char *text, void *target) {
+    const float crop = read_number(&text);
+    // Through a float, 0.8 would be a little more, and 224 / 0.8 would truncate to 279.
+    *(double *)target = round(crop * 1e6) / 1e6;
+    return !*text && crop >= 0.01F && crop <= 1;
+}
+
+typedef struct {
+    bool detects;
+    stoker_vision_options vision;
+    Choice head, fit, resize, channels, decoder;
+    Triple mean, scale;
+    float score, iou;
+    int max_detections;
+    const char *draw_folder;
+} Request;
+
+static Request default_request(bool detects) {
+    return (Request){.detects = detects,
+                     .vision = {sizeof(stoker_vision_options)},
+                     .head = {{"yolov5", "yolov8", "yolox", "end2end"}},
+                     .fit = {{"letterbox", "corner", "stretch", "crop"}},
+                     .resize = {{"opencv", "pillow", "pillow-bicubic"}},
+                     .channels = {{"rgb", "bgr"}},
+                     .decoder = {{"libjpeg", "nvjpeg"}},
+                     .score = STOKER_DEFAULT_SCORE,
+                     .iou = STOKER_DEFAULT_IOU};
+}
+
+// clang-format off
+#define PICTURE_OPTIONS(request)                                                                                       \
+    {"labels", "FILE", "the classes' names, one a line (default: the model's own)",                                    \
+     cli_take_text, &(request).vision.labels},                                                                         \
+    {"mean", "A,B,C", "one number or three, subtracted from pixels of 0 to 255", take_triple, &(request).mean},        \
+    {"scale", "A,B,C", "one factor or three, applied after the mean, such as 1/255", take_triple, &(request).scale},   \
+    {"channels", "ORDER", "the model's channel order: rgb or bgr", take_choice, &(request).channels},                  \
+    {"fit", "FIT", "letterbox, corner, stretch or crop", take_choice, &(request).fit},                                 \
+    {"crop", "PART", "keep this central part of the shorter side, from 0.01 to 1", take_crop, &(request).vision.crop}, \
+    {"resize", "FILTER", "opencv, pillow or pillow-bicubic", take_choice, &(request).resize},                          \
+    {"decoder", "NAME", "libjpeg or nvjpeg (default: nvjpeg on a GPU)", take_choice, &(request).decoder}
+// clang-format on
+
+static int load(const Request *request, const CliArguments *arguments, stoker_vision **vision) {
+    stoker_vision_options options = request->vision;
+    options.model = &arguments->model;
+    options.head = (stoker_head)request->head.value;
+    options.fit = (stoker_fit)request->fit.value;
+    options.resize = (stoker_resize)request->resize.value;
+    options.channels = (stoker_channels)request->channels.value;
+    options.decoder = (stoker_decoder)request->decoder.value;
+    options.mean = request->mean.given ? request->mean.values : nullptr;
+    options.scale = request->scale.given ? request->scale.values : nullptr;
+    const char *path = arguments->operands[0];
+    CLI_TRY(cli_check((request->detects ? stoker_detector_load : stoker_classifier_load)(path, &options, vision)));
+    const char *detail;
+    const char *device = stoker_model_device(stoker_vision_model(*vision), &detail);
+    cli_note_device(arguments, device, detail);
+    if (!request->detects) return EXIT_SUCCESS;
+    const size_t most = (size_t)request->max_detections;
+    return cli_check(stoker_detector_set_limits(*vision, request->score, request->iou, most));
+}
+
+static int run_request(int argc, char **argv, const CliSyntax *syntax, const Request *request) {
+    CliArguments arguments;
+    cli_parse(argc, argv, syntax, &arguments);
+    if (request->vision.crop > 0 && request->fit.value && request->fit.value != STOKER_FIT_CROP)
+        return cli_misuse("--crop goes with --fit crop alone");
+    if (request->draw_folder && !*request->draw_folder) return cli_misuse("--draw needs the name of a folder");
+
+    Pictures pictures = {};
+    stoker_vision *vision = nullptr;
+    pictures_find(arguments.operands + 1, arguments.operand_count - 1, request->draw_folder, &pictures);
+    int status = request->draw_folder ? pictures_place_drawings(request->draw_folder, &pictures) : EXIT_SUCCESS;
+    if (status == EXIT_SUCCESS) status = load(request, &arguments, &vision);
+    if (status == EXIT_SUCCESS) status = pictures_run(vision, &pictures, request->detects, arguments.model.threads);
+    stoker_vision_destroy(vision);
+    pictures_free(&pictures);
+    return status;
+}
+
+int detect_command(int argc, char **argv) {
+    Request request = default_request(true);
+    const CliOption options[] = {
+        {"head", "HEAD", "yolov5, yolov8, yolox or end2end (default: by the output's shape)", take_choice,
+         &request.head},
+        {"score", "S", "keep boxes that score above this, from 0 to 1 (default 0.25)", cli_take_fraction,
+         &request.score},
+        {"iou", "T", "the most that two boxes of a class may overlap, from 0 to 1 (default 0.45)", cli_take_fraction,
+         &request.iou},
+        {"max-detections", "N", "report the best N boxes of a picture (default: all)", cli_take_count,
+         &request.max_detections},
+        {"draw", "DIR", "write the pictures with labelled boxes into this folder", cli_take_text, &request.draw_folder},
+        PICTURE_OPTIONS(request),
+        {},
+    };
+    const CliSyntax syntax = {
+        "detect MODEL PATH... [OPTION]...",
+        "Finds objects in JPEG files, and in the JPEG files below folders. It prints a table on a terminal, and\n"
+        "otherwise a JSON line a picture. By default pictures are prepared as the head's family was trained.",
+        options,
+        2,
+        INT32_MAX,
+        true};
+    return run_request(argc, argv, &syntax, &request);
+}
+
+int classify_command(int argc, char **argv) {
+    Request request = default_request(false);
+    const CliOption options[] = {
+        {"top", "K", "report the best K classes (default 5)", cli_take_count, &request.vision.top},
+        PICTURE_OPTIONS(request),
+        {},
+    };
+    const CliSyntax syntax = {
+        "classify MODEL PATH... [OPTION]...",
+        "Classifies JPEG files, and the JPEG files below folders. It prints a table on a terminal, and otherwise\n"
+        "a JSON line a picture. By default pictures are prepared as torchvision does for ImageNet.",
+        options,
+        2,
+        INT32_MAX,
+        true};
+    return run_request(argc, argv, &syntax, &request);
+}

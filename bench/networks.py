@@ -103,7 +103,7 @@ class BoxDecoder(nn.Module):
         self.distances = nn.Buffer(torch.arange(float(BINS)).reshape(1, 1, BINS, 1))
 
     def forward(self, logits: Tensor) -> Tensor:
-        odds = logits.unflatten(1, (4, BINS)).softmax(dim=2)  # type: ignore[no-untyped-call]
+        odds = logits.unflatten(1, (4, BINS)).softmax(dim=2)
         before, after = (odds * self.distances).sum(dim=2).chunk(2, dim=1)
         return torch.cat([self.centres + (after - before) / 2, before + after], dim=1) * self.strides
 

@@ -37,7 +37,7 @@ def prepare(case: Case, card: AbstractContextManager[object]) -> None:
     pictures = torch.from_numpy(sample([case.batch, 3, SIDES[case.name], SIDES[case.name]]))
     reference = network(pictures)
     dtype = torch.float16 if case.device == "cuda" else torch.float32
-    network = network.to(case.device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = network.to(case.device, dtype, memory_format=torch.channels_last)
     pictures = pictures.to(case.device, dtype, memory_format=torch.channels_last)
     # cuDNN times its algorithms when it first sees a shape, so the cases take turns at that.
     torch.backends.cudnn.benchmark = True

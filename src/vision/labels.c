@@ -18,11 +18,17 @@ static bool is_text(const char *bytes, size_t length) {
     return valid;
 }
 
+// Whether `text` starts with a blank of this many bytes. Text copied from a web page brings no-break spaces.
+static bool is_blank(const char *text, size_t bytes) {
+    return bytes == 1 ? *text && strchr(BLANKS, *text) : strncmp(text, "\xC2\xA0", 2) == 0;
+}
+
 static char *trim(char *text) {
-    text += strspn(text, BLANKS);
-    size_t length = strlen(text);
-    while (length && strchr(BLANKS, text[length - 1])) length--;
-    text[length] = 0;
+    while (is_blank(text, 1) || is_blank(text, 2)) text += is_blank(text, 1) ? 1 : 2;
+    char *end = text + strlen(text);
+    while (end > text && (is_blank(end - 1, 1) || (end - 1 > text && is_blank(end - 2, 2))))
+        end -= is_blank(end - 1, 1) ? 1 : 2;
+    *end = 0;
     return text;
 }
 

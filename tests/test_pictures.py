@@ -1,0 +1,244 @@
+"""From JPEG bytes to a model's input, judged by Pillow and OpenCV: decoding, orientation, resizing and bad files."""
+
+import io
+import struct
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from PIL import Image
+
+import binding
+import vision
+from vision import Classifier, Probe, jpeg, pillow_pixels, scene
+from vision_oracles import fitted
+
+CANVAS = (32, 24)
+SHAPE = (1, 3, 24, 32)
+ROUNDING = 0.02  # of reading a pixel back from a score
+# nvJPEG's inverse DCT may round a sample the other way, and the colour conversion adds that of luma and chroma up.
+NVJPEG_LEVELS = 0 if binding.EMULATED else 3
+
+DECODERS = pytest.mark.parametrize(
+    ("device", "decoder"),
+    [
+        ("cpu", "libjpeg"),
+        pytest.param("cuda", "libjpeg", marks=pytest.mark.gpu),
+        pytest.param("cuda", "nvjpeg", marks=pytest.mark.gpu),
+    ],
+)
+
+
+def check_inputs(probe, files, expected_of, levels=0):
+    """Runs a dict of files in one call. A failure lists each file that differs, with its decoder and where."""
+    results = dict(zip(files, probe.run(*files.values()), strict=True))
+    faults, worst = [], {}
+    for name, result in results.items():
+        assert result.error is None, name
+        pixels = pillow_pixels(files[name])
+        assert result.size == pixels.shape[1::-1], name
+        error = np.abs(probe.input_of(result)[0].transpose(1, 2, 0) - expected_of(pixels))
+        worst[result.decoder] = max(worst.get(result.decoder, 0), round(error.max()))
+        if error.max() > levels + ROUNDING + NVJPEG_LEVELS * (result.decoder == "nvjpeg"):
+            place = tuple(map(int, np.unravel_index(error.argmax(), error.shape)))
+            faults.append(
+                f"{name} by {result.decoder}: {error.max():.1f} levels at (y, x, channel) {place}, "
+                f"mean by channel {error.mean((0, 1)).round(2)}"
+            )
+    print(f"largest difference in levels, by decoder: {worst}")
+    assert not faults, "\n".join(faults)
+    return results
+
+
+def exif(orientation, order):
+    magic = b"II" if order == "<" else b"MM"
+    return b"Exif\0\0" + magic + struct.pack(f"{order}HIHHHIHHI", 42, 8, 1, 0x112, 3, 1, orientation, 0, 0)
+
+
+def turned_files(size):
+    return {
+        (orientation, order, subsampling): jpeg(scene(*size), exif=exif(orientation, order), subsampling=subsampling)
+        for orientation in range(1, 9)
+        for order, subsampling in zip("<><", ("4:2:0", "4:2:2", "4:4:4"), strict=True)
+    }
+
+
+def test_decoding_turns_all_eight_orientations_upright_in_both_byte_orders():
+    for name, data in turned_files((37, 21)).items():
+        assert np.array_equal(vision.decode(data), pillow_pixels(data)), name
+
+
+@DECODERS
+@pytest.mark.parametrize("resize", ["opencv", "pillow"])
+def test_a_model_sees_all_eight_orientations_upright(device, decoder, resize):
+    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize=resize, mean=0) as probe:
+        results = check_inputs(probe, turned_files((45, 27)), lambda p: fitted(p, CANVAS, "letterbox", resize), 1)
+    assert {result.decoder for result in results.values()} == {decoder}
+
+
+def test_a_broken_exif_segment_leaves_the_picture_as_stored():
+    stored = pillow_pixels(jpeg(scene(16, 9)))
+    whole = exif(6, "<")
+    far_directory = whole[:10] + b"\xf0\xff\xff\xff" + whole[14:]
+    for segment in (exif(0, "<"), exif(9, ">"), far_directory, *(whole[:length] for length in range(1, 25))):
+        assert np.array_equal(vision.decode(jpeg(scene(16, 9), exif=segment)), stored), segment
+
+
+@DECODERS
+def test_colour_edges_are_upsampled_as_libjpeg_does(device, decoder):
+    files = {kind: jpeg(scene(*CANVAS), subsampling=kind, quality=95) for kind in ("4:2:0", "4:2:2", "4:4:4")}
+    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize="opencv", mean=0) as probe:
+        results = check_inputs(probe, files, lambda pixels: pixels)
+    assert [result.decoder for result in results.values()] == [decoder] * 3
+
+
+def random_files(seed, longest):
+    random = np.random.default_rng(seed)
+    sizes = [(1, 1), (2, 90), (90, 1), CANVAS, (64, 48), (256, 192), *random.integers(3, longest, (12, 2)).tolist()]
+    return {tuple(size): jpeg(scene(*size, seed=i), subsampling=i % 3) for i, size in enumerate(sizes)}
+
+
+@DECODERS
+@pytest.mark.parametrize("fit", ["letterbox", "corner", "stretch"])
+def test_letterbox_is_within_one_level_of_opencv_with_the_same_padding(device, decoder, fit):
+    with Probe(SHAPE, device, decoder=decoder, fit=fit, resize="opencv", mean=0) as probe:
+        check_inputs(probe, random_files(1, 200), lambda pixels: fitted(pixels, CANVAS, fit), 1)
+
+
+@pytest.mark.parametrize("resize", ["pillow", "pillow-bicubic"])
+@pytest.mark.parametrize(("fit", "crop"), [("crop", 0.875), ("stretch", 0)])
+def test_antialiased_resizes_are_within_one_level_of_pillow(device, resize, fit, crop):
+    with Probe((1, 3, 24, 24), device, fit=fit, crop=crop, resize=resize, mean=0) as probe:
+        check_inputs(probe, random_files(2, 140), lambda pixels: fitted(pixels, (24, 24), fit, resize, crop), 1)
+
+
+IMAGENET = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+NORMALISATIONS = {
+    "torchvision": ({}, lambda p: (p / 255 - IMAGENET[0]) / IMAGENET[1]),
+    "torchvision, bgr": ({"channels": "bgr"}, lambda p: ((p / 255 - IMAGENET[0]) / IMAGENET[1])[..., ::-1]),
+    "ultralytics": ({"metadata": {"task": "classify"}}, lambda p: p / 255),
+    "caffe": ({"channels": "bgr", "mean": (104, 117, 123)}, lambda p: p[..., ::-1] - (104, 117, 123)),
+    "scale alone": ({"scale": (1, 0.5, -0.25)}, lambda p: p * (1, 0.5, -0.25)),
+    "float16": ({"element": TensorProto.FLOAT16, "mean": 128, "scale": 0.5}, lambda p: p / 2 - 64),
+    "uint8": ({"element": TensorProto.UINT8}, lambda p: p),
+}
+
+
+@pytest.mark.parametrize(("fields", "expected_of"), NORMALISATIONS.values(), ids=NORMALISATIONS)
+def test_mean_scale_and_channel_order(fields, expected_of):
+    data = jpeg(scene(*CANVAS))
+    with Probe(SHAPE, fit="stretch", **fields) as probe:
+        seen = probe.input_of(*probe.run(data))[0].transpose(1, 2, 0)
+    np.testing.assert_allclose(seen, expected_of(np.float64(pillow_pixels(data))), atol=1e-3)
+
+
+@pytest.mark.parametrize(("shape", "mode"), [((1, 24, 32, 3), "RGB"), ((1, 1, 24, 32), "L")])
+def test_channels_last_and_grey_inputs(device, shape, mode):
+    data = jpeg(scene(*CANVAS))
+    with Probe(shape, device, decoder="libjpeg", fit="stretch", resize="opencv", mean=0) as probe:
+        seen = probe.input_of(*probe.run(data)).squeeze()
+    np.testing.assert_allclose(seen, np.asarray(Image.open(io.BytesIO(data)).convert(mode)), atol=ROUNDING)
+
+
+@pytest.fixture(scope="module")
+def jpeg_kinds(material):
+    """The files that Stoker must decode, and the others: 12 bits, lossless, or a height that comes after the data."""
+    files = {str(path.relative_to(material)): path.read_bytes() for path in sorted(material.glob("jpeg/**/*.jp*g"))}
+    exotic = {name for name in files if any(word in name for word in ("x12_", "monkey12", "lossless", "dnl"))}
+    return {name: files[name] for name in files if name not in exotic}, {name: files[name] for name in exotic}
+
+
+def test_every_usual_kind_of_jpeg_decodes_as_in_pillow(jpeg_kinds):
+    assert len(jpeg_kinds[0]) > 200
+    for name, data in jpeg_kinds[0].items():
+        assert np.array_equal(vision.decode(data), pillow_pixels(data)), name
+
+
+def test_the_other_kinds_are_refused_as_unsupported_or_decode_as_in_pillow(jpeg_kinds):
+    for name, data in jpeg_kinds[1].items():
+        try:
+            assert np.array_equal(vision.decode(data), pillow_pixels(data)), name
+        except binding.Error as error:  # libjpeg-turbo 3 reads more kinds than 2
+            assert "not supported" in error.message, name  # noqa: PT017
+
+
+@DECODERS
+def test_every_usual_kind_of_jpeg_in_one_mixed_batch(jpeg_kinds, device, decoder):
+    files = {name: data for name, data in jpeg_kinds[0].items() if "_grayscale" not in name or "/1x1x" in name}
+    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize="opencv", mean=0) as probe:
+        results = check_inputs(probe, files, lambda pixels: fitted(pixels, CANVAS, "letterbox"), 1)
+    for kind in ("420", "422", "440", "444"):
+        assert results[f"jpeg/go/video-001.q50.{kind}.jpeg"].decoder == decoder, kind
+
+
+def bad_files():
+    good = jpeg(scene(64, 48))
+    frame, scan = good.index(b"\xff\xc0"), good.index(b"\xff\xda")
+    png = io.BytesIO()
+    scene(8, 8).save(png, "PNG")
+    progressive = jpeg(scene(64, 48), progressive=True)
+    return [
+        (b"", "the file is empty"),
+        (b"<html>Not Found</html>", "not a JPEG"),
+        (png.getvalue(), "PNG"),
+        (good[:100], "ends early"),
+        (good[: scan + 300], "ends early"),
+        (good[: scan + 300] + b"\xff\xd9", "ends early"),
+        (progressive[: len(progressive) // 2], "ends early"),
+        (good[: frame + 5] + struct.pack(">HH", 60000, 60000) + good[frame + 9 :], "above the limit"),
+        (good[: frame + 5] + struct.pack(">HH", 4000, 4000) + good[frame + 9 :], "ends early"),
+    ]
+
+
+@DECODERS
+def test_one_bad_picture_in_32_fails_alone_and_the_next_call_works(device, decoder):
+    good = [vision.plain_jpeg(("red", "lime", "blue")[i % 3], (16 + i, 40)) for i in range(32)]
+    with Classifier(vision.colour_classifier(), device, decoder=decoder, top=1, threads=3) as classifier:
+        for i, (data, cause) in enumerate(bad_files()):
+            place = 31 * i // 8
+            results = classifier.run(*good[:place], data, *good[place + 1 :])
+            failed = results.pop(place)
+            assert cause in (failed.error or "it was accepted")
+            assert len(failed.rows) == 0
+            expected = [(None, (16 + k, 40), k % 3) for k in range(32) if k != place]
+            assert [(result.error, result.size, result.rows[0, 5]) for result in results] == expected
+        assert [result.rows[0, 5] for result in classifier.run(*good[:3])] == [0, 1, 2]
+        assert classifier.run() == []
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_file_cut_anywhere_is_an_error(progressive):
+    data = jpeg(scene(24, 16), progressive=progressive)
+    for length in range(len(data)):
+        with pytest.raises(binding.Error):
+            vision.decode(data[:length])
+
+
+@DECODERS
+def test_damaged_files_get_the_same_verdict_from_every_decoder(device, decoder):
+    random = np.random.default_rng(3)
+    good = np.frombuffer(jpeg(scene(48, 40), restart_marker_blocks=2), np.uint8)
+    files = []
+    for _ in range(60):
+        damaged = good.copy()
+        damaged[random.integers(2, good.size)] = random.integers(256)
+        files.append(damaged.tobytes())
+
+    def verdict(data):
+        try:
+            vision.decode(data)
+        except binding.Error as error:
+            return error.message
+        return None
+
+    expected = list(map(verdict, files))
+    assert 5 < expected.count(None) < 55
+    with Classifier(vision.colour_classifier(), device, decoder=decoder) as classifier:
+        assert [result.error for result in classifier.run(*files)] == expected
+
+
+def test_harmless_flaws_of_real_cameras_are_accepted():
+    good = jpeg(scene(40, 24))
+    tables = good.index(b"\xff\xdb")
+    for data in (good + b"trailer", good + good, good[:tables] + b"\0\0" + good[tables:], good[:-2] + b"\0\0\xff\xd9"):
+        assert np.array_equal(vision.decode(data), pillow_pixels(good))

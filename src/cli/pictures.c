@@ -39,13 +39,14 @@ static float read_number(const char **cursor) {
 static bool take_triple(const char *text, void *target) {
     Triple *triple = target;
     int count = 0;
-    do {
+    for (bool more = true; more; text += more) {
         triple->values[count] = read_number(&text);
         if (!isfinite(triple->values[count++])) return false;
-    } while (count < 3 && *text == ',' && *++text);
+        more = count < 3 && *text == ',';
+    }
     if (count == 1) triple->values[1] = triple->values[2] = triple->values[0];
     triple->given = true;
-    return count != 2 && !*text && text[-1] != ',';
+    return count != 2 && !*text;
 }
 
 static bool take_crop(const char *text, void *target) {

@@ -13,7 +13,7 @@
 #include "pictures.h"
 
 enum { MAX_BATCH = 512, BATCH_BYTES = 128 << 20, MAX_FILE_BYTES = 512 << 20, MAX_THREADS = 64 };
-constexpr double QUICK_SECONDS = 0.1;
+static constexpr double QUICK_SECONDS = 0.1;
 
 typedef struct {
     const Picture *pictures;

@@ -6,7 +6,7 @@
 #include "vision/vision.h"
 
 // A smaller crop shows a model a few blurred pixels.
-constexpr double MIN_CROP = 0.01;
+static constexpr double MIN_CROP = 0.01;
 
 static Status check_options(const stoker_vision_options *options) {
     if (options->decoder > STOKER_DECODER_NVJPEG || options->fit > STOKER_FIT_CROP ||

@@ -56,15 +56,16 @@ static void fill_lines(const Tables *tables, const Span *span, int first) {
 
 static void fill_axis(const Tables *tables, stoker_resize resize, int axis, const Span *span) {
     const bool through_lines = axis == AXIS_Y && tables->shape->lines;
+    const int bound = tables->shape->taps;
     TapArrays taps[MAX_TAPS];
-    for (int tap = 0; tap < tables->shape->taps; tap++) taps[tap] = arrays_of(tables, (SamplingTable)axis, tap);
+    for (int tap = 0; tap < bound; tap++) taps[tap] = arrays_of(tables, (SamplingTable)axis, tap);
     int first_line = 0;
     for (int i = span->first; i < span->end; i++) {
         int32_t weights[MAX_TAPS];
         int first;
         const int count = resize_taps(resize, span, i, &first, weights);
         if (i == span->first) first_line = first;
-        assert(count <= tables->shape->taps && (!through_lines || first + count - first_line <= tables->shape->lines));
+        assert(count <= bound && (!through_lines || first + count - first_line <= tables->shape->lines));
         for (int tap = 0; tap < count; tap++) {
             const int position = (int)min64(max64(first + tap, 0), span->source - 1);
             taps[tap].field[TAP_WEIGHT][i] = weights[tap];

@@ -26,7 +26,7 @@ typedef struct {
 
 // `sampling` starts with these: the covered part of the canvas and, for `planar`, the picture's storage.
 enum {
-    SAMPLING_FIRST,
+    SAMPLING_FIRST = 0,
     SAMPLING_END = SAMPLING_FIRST + 2,
     SAMPLING_CHROMA_START = SAMPLING_END + 2,
     SAMPLING_YCBCR = SAMPLING_CHROMA_START + 2,
@@ -48,8 +48,8 @@ void sampling_describe(Graph *graph, Node *node, const SamplingShape *shape);
 enum { CHANNEL_GREY = 3 };
 
 // A box goes back to the picture as (corner - start) / ratio, clipped to the size. Each is a pair: x, y.
-enum { MAPPING_START, MAPPING_RATIO = 2, MAPPING_SIZE = 4, MAPPING_FIELDS = 6 };
-enum { ROW_BOX, ROW_SCORE = 4, ROW_CLASS, ROW_FIELDS };
+enum { MAPPING_START = 0, MAPPING_RATIO = 2, MAPPING_SIZE = 4, MAPPING_FIELDS = 6 };
+enum { ROW_BOX = 0, ROW_SCORE = 4, ROW_CLASS = 5, ROW_FIELDS = 6 };
 
 // The cells of a grid over the canvas. A network's strided layers round their sizes up.
 static inline int64_t grid_cells(const int size[2], int64_t stride) {

@@ -78,25 +78,12 @@ static __device__ __forceinline__ float min_or_nan(float a, float b) {
 #endif
 }
 
-// Aligned loads of constants. They stay where they are written, so one before wait_for_inputs() overlaps the wait.
-static __device__ __forceinline__ uint4 load_constant_16(const void *from) {
-    uint4 v;
-    asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
-                 : "l"(from));
-    return v;
-}
+// Has the compiler compute a value here, such as before wait_for_inputs(), and not where it is first needed.
+static __device__ __forceinline__ void compute_now(unsigned value) { asm volatile("" ::"r"(value)); }
+static __device__ __forceinline__ void compute_now(const void *value) { asm volatile("" ::"l"(value)); }
 
-static __device__ __forceinline__ uint2 load_constant_8(const void *from) {
-    uint2 v;
-    asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(v.x), "=r"(v.y) : "l"(from));
-    return v;
-}
-
-static __device__ __forceinline__ unsigned load_constant_4(const void *from) {
-    unsigned v;
-    asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(v) : "l"(from));
-    return v;
+static __device__ __forceinline__ void prefetch_to_l2(const void *line) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
 }
 
 // Starts a copy of 16 aligned bytes from global to shared memory, or of zeros if not `wanted`, when `from` is not read.

@@ -25,13 +25,9 @@ static inline float fast_reciprocal(float x) { return emulated::flush_to_zero(1 
 static inline float max_or_nan(float a, float b) { return a > b || a != a ? a : b; }
 static inline float min_or_nan(float a, float b) { return a < b || a != a ? a : b; }
 
-// These loads happen even when nothing uses them, as on a GPU.
-static inline unsigned load_constant_4(const void *from) { return *(const volatile unsigned *)from; }
-static inline uint2 load_constant_8(const void *from) { return {load_constant_4(from), ((const uint2 *)from)->y}; }
-static inline uint4 load_constant_16(const void *from) {
-    load_constant_4(from);
-    return *(const uint4 *)from;
-}
+static inline void compute_now(unsigned) {}
+static inline void compute_now(const void *) {}
+static inline void prefetch_to_l2(const void *line) { (void)*(const volatile char *)line; }
 
 static inline void copy_async(void *to, const void *from, bool wanted) {
     const uint4 bytes = wanted ? *(const uint4 *)from : uint4{0, 0, 0, 0};

@@ -1,0 +1,13 @@
+// Other forms of the same product, for those whose channels are too few to fill an mma or whose patches are too large.
+// Each gives a copy of the step with other operands.
+#pragma once
+
+#include "graph/step.h"
+
+// The phases of the strides become channels, and the strides 1. It needs dilations of 1.
+Step product_space_to_depth(const Step *step);
+// The taps become channels, and all positions one row.
+Step product_unfolded(const Step *step);
+
+// One of a product's operands at `index`, and 0 where that passes the extents of its `variables`.
+Ex zero_beyond(Ex operand, const Ex *variables, const Ex *index);

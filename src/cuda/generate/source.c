@@ -1,0 +1,115 @@
+#include "cuda/generate/source.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/cpu.h"
+
+Source *source_start(Plan *plan) {
+    Pool *pool = pool_child(plan->pool);
+    Source *source = NEW(pool, Source);
+    *source = (Source){plan, pool, {pool}, {pool}};
+    source_define(source, "STARTS_DEPENDENTS_EARLY", !getenv("X_LATE"));
+    return source;
+}
+
+void source_define(Source *source, const char *name, int64_t value) {
+    text_append(&source->head, "#define %s %lld\n", name, (long long)value);
+}
+
+const char *source_buffer(Source *source, Buffer *buffer) {
+    size_t index = 0;
+    while (index < source->arguments.count && source->arguments.at[index] != buffer) index++;
+    if (index == source->arguments.count) PUSH(source->plan->pool, source->arguments, buffer);
+    return pool_format(source->pool, "m.b%zu", index);
+}
+
+const char *source_fault(Source *source, int fault) {
+    PUSH(source->plan->pool, source->faults, fault);
+    return pool_format(source->pool, "m.faults[%zu]", source->faults.count - 1);
+}
+
+const char *stored_type_name(Type type) {
+    static const char *const names[] = {
+        [STOKER_FLOAT16] = "Half",     [STOKER_FLOAT32] = "float",         [STOKER_FLOAT64] = "double",
+        [STOKER_INT8] = "signed char", [STOKER_UINT8] = "unsigned char",   [STOKER_BOOL] = "unsigned char",
+        [STOKER_INT16] = "short",      [STOKER_UINT16] = "unsigned short", [STOKER_INT32] = "int",
+        [STOKER_UINT32] = "unsigned",  [STOKER_INT64] = "long long"};
+    return names[type];
+}
+
+// The arguments, with or without their types, and `after` between them.
+static void list_arguments(Text *text, const Source *source, const Step *step, bool typed, const char *after) {
+    for (size_t i = 0; i < source->arguments.count; i++) {
+        const Buffer *buffer = source->arguments.at[i];
+        if (typed)
+            text_append(text, "%s%s *", buffer == step->writes.at[0] ? "" : "const ", stored_type_name(buffer->type));
+        text_append(text, "b%zu%s", i, after);
+    }
+    if (source->faults.count) text_append(text, "%sfaults%s", typed ? "const int *" : "", after);
+    text_append(text, "%sfault", typed ? "int *" : "");
+}
+
+Recipe *source_finish(Source *source, const Step *step, const char *label, int64_t blocks, int64_t threads,
+                      size_t shared_bytes) {
+    Pool *pool = source->plan->pool;
+    const char *overflow = source->overflow_fault ? source_fault(source, source->overflow_fault) : nullptr;
+    Text text = {source->pool};
+    text_append(&text, "#define THREADS %lld\n%s#include \"cuda/kernels/values.cuh\"\n\n", (long long)threads,
+                source->head.at);
+    text_append(&text, "struct Memory {\n    ");
+    list_arguments(&text, source, step, true, ";\n    ");
+    text_append(&text, ";\n    Overflow overflow;\n};\n\n%s\n", source->body.at);
+    text_append(&text, "extern \"C\" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) run(");
+    list_arguments(&text, source, step, true, ", ");
+    text_append(&text, ") {\n    Memory m = {");
+    list_arguments(&text, source, step, false, ", ");
+    text_append(&text, "};\n    compute(m);\n");
+    if (overflow) text_append(&text, "    if (m.overflow.happened()) *fault = %s;\n", overflow);
+    text_append(&text, "}\n");
+
+    Launch launch = {pool_format(pool, "%s", text.at), (unsigned)blocks, (unsigned)threads, shared_bytes,
+                     source->arguments};
+    if (source->faults.count) {
+        Buffer *faults = buffer_create(pool, STOKER_INT32, 1, (int64_t[]){(int64_t)source->faults.count});
+        faults->role = BUFFER_CONSTANT;
+        faults->data = source->faults.at;
+        PUSH(pool, launch.arguments, faults);
+    }
+    Recipe *recipe = NEW(pool, Recipe);
+    recipe->label = pool_format(pool, "%s", label);
+    PUSH(pool, recipe->launches, launch);
+    pool_destroy(source->pool);
+    return recipe;
+}
+
+typedef struct {
+    Buffer buffer; // with no `data`
+    Ex value, variables[MAX_RANK];
+} Derived;
+
+Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *variables) {
+    Derived *derived = NEW(plan->pool, Derived);
+    int64_t dims[MAX_RANK];
+    for (int i = 0; i < rank; i++) dims[i] = ex_extent(derived->variables[i] = variables[i]);
+    derived->buffer = *buffer_create(plan->pool, type, rank, dims);
+    derived->buffer.role = BUFFER_CONSTANT;
+    derived->value = value;
+    return &derived->buffer;
+}
+
+Status recipe_constant(Pool *pool, const Buffer *constant, void *out) {
+    if (constant->data) {
+        memcpy(out, constant->data, buffer_bytes(constant));
+        return STOKER_OK;
+    }
+    const Derived *derived = (const Derived *)constant;
+    return cpu_evaluate(pool, derived->value, constant->rank, derived->variables, constant->type, out);
+}
+
+Status recipes_for_step(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes) {
+    if (step->kind == STEP_TOP_K || step->kind == STEP_NMS)
+        return selection_recipes(plan, target, step, limit, recipes);
+    if (step->kind == STEP_MAP) return map_recipes(plan, target, step, limit, recipes);
+    return product_recipes(plan, target, step, limit, recipes);
+}

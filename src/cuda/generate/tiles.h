@@ -1,0 +1,46 @@
+// The ways to divide a product between blocks and warps, and a model of what each costs. kernels/product.cuh says what
+// the terms mean.
+#pragma once
+
+#include "cuda/recipe.h"
+
+enum { WARP = 32, GRANULE_BYTES = 16, MMA_ROWS = 16, MMA_COLUMNS = 8 };
+
+// What the choice depends on.
+typedef struct {
+    int64_t groups, images, output[2], columns, channels, taps[2], stride[2], dilation[2];
+    int element_bytes;
+    bool exact;           // float32 with no tensor cores
+    bool packed_weights;  // they are constant
+    int input_loads;      // for a granule that must be computed; 0 if the input can be copied as it is
+    int input_operations; // likewise, for each of its elements
+    int output_operations, output_loads;
+    int form; // the caller's
+} Problem;
+
+typedef struct {
+    const Problem *problem;
+    int tile[2], patch[2];
+    int row_tiles, row_warps, column_tiles, column_warps, channel_warps, tap_warps;
+    int tap_steps, chunks, chunks_ahead, unrolled_chunks;
+    int ring; // 0 if the weights are in shared memory
+    int pixel_pitch, row_pitch;
+    bool unrolled, early_output;
+    int threads, resident_blocks;
+    int64_t column_blocks, blocks, weights_offset, shared_bytes;
+    double cost; // in clock cycles
+} Tiling;
+
+typedef VECTOR(Tiling) Tilings;
+
+// The consecutive columns that a thread finishes at once.
+static inline int tiling_lanes(const Tiling *t) { return t->column_tiles % 4 ? t->column_tiles % 2 ? 2 : 4 : 8; }
+static inline int tiling_slices(const Tiling *t) { return t->channel_warps * t->tap_warps; }
+static inline int64_t tiling_chunk_steps(const Tiling *t) {
+    return t->problem->taps[0] / t->tap_warps * t->problem->taps[1] * t->tap_steps;
+}
+
+// Adds the promising tilings of a problem, if it has any that fit the target.
+void tilings_add(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings);
+// Removes and returns the one to try next: the cheapest, with a handicap for each that is like one taken before.
+Tiling tilings_take(Tilings *tilings);

@@ -1,0 +1,364 @@
+// A convolution or matrix product on tensor cores. generate/product.c defines the capitalised sizes and the functions
+// that read the operands and write the result.
+//
+// A block makes a tile of positions by columns. It copies the patch of the input that the tile covers to shared memory
+// once, a chunk of the channels at a time, and every tap reads that patch at an offset. Warps divide the tile's rows,
+// its columns, and the sum itself, by channels and by rows of taps. Weights come in the order in which they are used.
+//
+// At small batches a layer takes a few microseconds, so all that needs no input happens before wait_for_inputs(), while
+// the layer before still runs: the addresses, the biases, and as many weights as fit.
+#pragma once
+
+// A granule is 16 bytes of consecutive channels, and a step is the two granules that one mma sums over.
+constexpr int GRANULE = 16;
+constexpr int SLICES = CHANNEL_WARPS * TAP_WARPS, TILE_WARPS = ROW_WARPS * COLUMN_WARPS;
+constexpr int CHUNK_GRANULES = 2 * CHANNEL_WARPS * TAP_STEPS;
+constexpr int WARP_TAPS_Y = TAPS_Y / TAP_WARPS;
+constexpr int CHUNK_STEPS = WARP_TAPS_Y * TAPS_X * TAP_STEPS, STEPS = CHUNKS * CHUNK_STEPS; // of one warp
+constexpr int PATCH_BYTES = PATCH_Y * ROW_PITCH * GRANULE;
+constexpr int PATCHES = CHUNKS_AHEAD < CHUNKS ? CHUNKS_AHEAD + 1 : CHUNKS;
+constexpr int PIECE_TILES = COLUMN_TILES % 2 ? 1 : 2, PIECES = COLUMN_TILES / PIECE_TILES;
+constexpr int VECTORS = 2 * COLUMN_TILES / LANES, UNITS = 2 * ROW_TILES * VECTORS;
+constexpr int OWN_UNITS = (UNITS + SLICES - 1) / SLICES;
+
+using Piece = Stored<float, 2 * PIECE_TILES>; // the bits of a thread's weights for one step and one or two tiles
+
+struct Position {
+    int group, image, y, x, column_block; // of the block
+    int lane, tile_warp, row_warp, column_warp, slice;
+
+    METHOD Position() {
+        constexpr unsigned TILES_X = (WIDTH + TILE_X - 1) / TILE_X, TILES_Y = (HEIGHT + TILE_Y - 1) / TILE_Y;
+        const unsigned tile = blockIdx.x / COLUMN_BLOCKS, warp = threadIdx.x / WARP % (THREADS / WARP);
+        column_block = blockIdx.x % COLUMN_BLOCKS;
+        x = tile % TILES_X * TILE_X;
+        y = tile / TILES_X % TILES_Y * TILE_Y;
+        image = tile / TILES_X / TILES_Y % IMAGES;
+        group = GROUPS > 1 ? tile / TILES_X / TILES_Y / IMAGES : 0;
+        lane = threadIdx.x % WARP;
+        tile_warp = warp % TILE_WARPS;
+        column_warp = warp % COLUMN_WARPS;
+        row_warp = warp / COLUMN_WARPS % ROW_WARPS;
+        slice = warp / TILE_WARPS;
+    }
+};
+
+// The input
+
+// Columns of the patch are sorted by their phase of the stride, so that a tap reads neighbours.
+OP_FUNCTION unsigned patch_offset(unsigned y, unsigned x) {
+    constexpr unsigned PHASE_X = (PATCH_X + STRIDE_X - 1) / STRIDE_X;
+    return (y * ROW_PITCH + (x % STRIDE_X * PHASE_X + x / STRIDE_X) * PIXEL_PITCH) * GRANULE;
+}
+
+constexpr int PATCH_GRANULES = PATCH_Y * PATCH_X * CHUNK_GRANULES;
+constexpr int COPIES = (PATCH_GRANULES + THREADS - 1) / THREADS;
+
+// One of the granules that this thread brings.
+struct Copy {
+    bool exists;
+    int y, x, granule;
+    unsigned offset;
+
+    METHOD Copy(const Position &p, int number, int chunk) {
+        unsigned item = number * THREADS + threadIdx.x;
+        exists = (number + 1) * THREADS <= PATCH_GRANULES || item < PATCH_GRANULES;
+        if (!exists) item = 0;
+        const unsigned pixel = item / CHUNK_GRANULES, part = item % CHUNK_GRANULES;
+        const unsigned row = PATCH_Y > 1 ? pixel / PATCH_X : 0, column = pixel - row * PATCH_X;
+        y = p.y * STRIDE_Y + row;
+        x = p.x * STRIDE_X + column;
+        granule = chunk * CHUNK_GRANULES + part;
+        offset = patch_offset(row, column) + part * GRANULE;
+    }
+};
+
+OP_FUNCTION char *patch_of(int chunk) { return shared_memory() + chunk % PATCHES * PATCH_BYTES; }
+
+#if INPUT_IS_COPIED
+OP_FUNCTION void prepare_input(Memory &m, const Position &p) {
+#pragma unroll
+    for (int i = 0; i < COPIES && i < 12; i++) {
+        const Copy copy(p, i, 0);
+        const Element *from;
+        compute_now(locate_input(m, p.group, p.image, copy.y, copy.x, copy.granule, from));
+        compute_now(from);
+        compute_now(copy.offset);
+    }
+}
+
+OP_FUNCTION void bring_input(Memory &m, const Position &p, int chunk) {
+#pragma unroll
+    for (int i = 0; i < COPIES; i++) {
+        const Copy copy(p, i, chunk);
+        const Element *from;
+        const bool wanted = locate_input(m, p.group, p.image, copy.y, copy.x, copy.granule, from);
+        if (copy.exists) copy_async(patch_of(chunk) + copy.offset, from, wanted);
+    }
+}
+#else
+OP_FUNCTION void prepare_input(Memory &, const Position &p) { compute_now(Copy(p, 0, 0).offset); }
+
+// A batch of loads goes before its stores, which the compiler must assume to overlap them.
+OP_FUNCTION void bring_input(Memory &m, const Position &p, int chunk) {
+    constexpr int BATCH = COPIES < INPUT_BATCH ? COPIES : INPUT_BATCH;
+#pragma unroll 1
+    for (int first = 0; first < COPIES; first += BATCH) {
+        Stored<Element, GRANULE / sizeof(Element)> granules[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            const Copy copy(p, first + i, chunk);
+            granules[i] = compute_input(m, p.group, p.image, copy.y, copy.x, copy.granule);
+        }
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+            const Copy copy(p, first + i, chunk);
+            if (copy.exists) granules[i].store((Element *)(patch_of(chunk) + copy.offset));
+        }
+    }
+}
+#endif
+
+// The weights. A warp keeps the next RING steps in registers, or else the block keeps them all in shared memory.
+
+struct Weights {
+    static constexpr int STEP_BYTES = PIECES * WARP * sizeof(Piece);
+    static constexpr int BLOCK_BYTES = COLUMN_WARPS * SLICES * STEPS * STEP_BYTES;
+    Piece ring[RING][PIECES];
+    const char *ours;
+
+    METHOD void load(Memory &m, const Position &p, int step, Piece (&pieces)[PIECES]) const {
+#pragma unroll
+        for (int i = 0; i < PIECES; i++) {
+#if WEIGHTS_ARE_PACKED
+            pieces[i].load((const float *)(ours + step * STEP_BYTES + i * WARP * sizeof(Piece)), true, 0);
+#else
+            const int strip = (p.group * COLUMN_BLOCKS + p.column_block) * COLUMN_WARPS + p.column_warp;
+            const auto computed = compute_weights(m, strip, p.slice, step, i, p.lane);
+#pragma unroll
+            for (int word = 0; word < Piece::WORDS; word++) pieces[i].words[word] = computed.words[word];
+#endif
+        }
+    }
+
+    METHOD void start(Memory &m, const Position &p) {
+#if WEIGHTS_ARE_PACKED
+        const char *block =
+            (const char *)packed_weights(m) + (size_t)(p.group * COLUMN_BLOCKS + p.column_block) * BLOCK_BYTES;
+        ours = (WEIGHTS_ARE_SHARED ? shared_memory() + WEIGHTS_OFFSET : block) +
+               (p.column_warp * SLICES + p.slice) * STEPS * STEP_BYTES + p.lane * sizeof(Piece);
+        if (WEIGHTS_ARE_SHARED) {
+            for (int at = threadIdx.x * GRANULE; at < BLOCK_BYTES; at += THREADS * GRANULE)
+                copy_async(shared_memory() + WEIGHTS_OFFSET + at, block + at, true);
+            return;
+        }
+#endif
+#pragma unroll
+        for (int step = 0; step < RING; step++) load(m, p, step, ring[step]);
+#if WEIGHTS_ARE_PACKED
+        if (RING < STEPS && !(p.x | p.y | p.image))
+            for (int at = threadIdx.x * 128; at < BLOCK_BYTES; at += THREADS * 128) prefetch_to_l2(block + at);
+#endif
+    }
+
+    // `slot` is the step's number modulo RING, in a form that is known at compile time.
+    METHOD void take(Memory &m, const Position &p, int step, int slot, Piece (&pieces)[PIECES]) {
+        if (WEIGHTS_ARE_SHARED) return load(m, p, step, pieces);
+#pragma unroll
+        for (int i = 0; i < PIECES; i++) pieces[i] = ring[slot][i];
+        if (step + RING < STEPS) load(m, p, step + RING, ring[slot]);
+    }
+};
+
+// The sum
+
+using Sums = float[ROW_TILES][COLUMN_TILES][4];
+
+using Fragments = unsigned[ROW_TILES][4];
+
+OP_FUNCTION unsigned weight_word(const Piece (&b)[PIECES], int tile, int half) {
+    return b[tile / PIECE_TILES].words[tile % PIECE_TILES * 2 + half];
+}
+
+#if IS_EXACT
+// The same product with no tensor cores: each thread collects its rows and columns from the fragments' owners.
+OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], int lane) {
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+        float left[ROW_TILES][2], right[COLUMN_TILES][2];
+#pragma unroll
+        for (int i = 0; i < 2 * ROW_TILES; i++)
+            left[i / 2][i % 2] = __uint_as_float(__shfl_sync(~0u, a[i / 2][k / 4 * 2 + i % 2], k % 4, 4));
+#pragma unroll
+        for (int j = 0; j < 2 * COLUMN_TILES; j++)
+            right[j / 2][j % 2] =
+                __uint_as_float(__shfl_sync(~0u, weight_word(b, j / 2, k / 4), (lane % 4 * 2 + j % 2) * 4 + k % 4));
+#pragma unroll
+        for (int i = 0; i < ROW_TILES; i++)
+#pragma unroll
+            for (int j = 0; j < 4 * COLUMN_TILES; j++)
+                sums[i][j / 4][j % 4] += left[i][j % 4 / 2] * right[j / 4][j % 2];
+    }
+}
+#else
+OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], int) {
+#pragma unroll
+    for (int i = 0; i < ROW_TILES; i++)
+#pragma unroll
+        for (int j = 0; j < COLUMN_TILES; j++) {
+#if IS_HALF
+            multiply_halves(sums[i][j], a[i], weight_word(b, j, 0), weight_word(b, j, 1));
+#else
+            const unsigned rounded[] = {round_to_tf32(a[i][0]), round_to_tf32(a[i][1]), round_to_tf32(a[i][2]),
+                                        round_to_tf32(a[i][3])};
+            multiply_tf32(sums[i][j], rounded, round_to_tf32(weight_word(b, j, 0)),
+                          round_to_tf32(weight_word(b, j, 1)));
+#endif
+        }
+}
+#endif
+
+// Where in a patch this lane points ldmatrix, for each of its row tiles at the warp's first step.
+OP_FUNCTION void locate_rows(const Position &p, unsigned (&rows)[ROW_TILES]) {
+#pragma unroll
+    for (int i = 0; i < ROW_TILES; i++) {
+        const unsigned row = min((p.row_warp * ROW_TILES + i) * 16 + p.lane % 16, TILE_Y * TILE_X - 1);
+        const unsigned tap_y = (unsigned)p.slice / CHANNEL_WARPS * WARP_TAPS_Y;
+        const unsigned granule = (unsigned)p.slice % CHANNEL_WARPS * 2 * TAP_STEPS + p.lane / 16;
+        rows[i] =
+            patch_offset(row / TILE_X * STRIDE_Y + tap_y * DILATION_Y, row % TILE_X * STRIDE_X) + granule * GRANULE;
+        compute_now(rows[i]);
+    }
+}
+
+OP_FUNCTION void sum_chunks(Memory &m, const Position &p, const unsigned (&rows)[ROW_TILES], Weights &weights,
+                            Sums &sums) {
+    constexpr int UNROLLED_STEPS = STEPS_ARE_UNROLLED ? CHUNK_STEPS : 1;
+#pragma unroll 1
+    for (int first = 0; first < CHUNKS; first += UNROLLED_CHUNKS)
+#pragma unroll
+        for (int i = 0; i < UNROLLED_CHUNKS; i++) {
+            const int chunk = first + i;
+            if (CHUNKS % UNROLLED_CHUNKS && chunk >= CHUNKS) break;
+            wait_for_copies<CHUNKS_AHEAD - 1>();
+            __syncthreads();
+            if (chunk + CHUNKS_AHEAD < CHUNKS) bring_input(m, p, chunk + CHUNKS_AHEAD);
+            commit_copies();
+#pragma unroll UNROLLED_STEPS
+            for (int step = 0; step < CHUNK_STEPS; step++) {
+                const int tap = step / TAP_STEPS;
+                const char *from = patch_of(chunk) + step % TAP_STEPS * 2 * GRANULE +
+                                   patch_offset(tap / TAPS_X * DILATION_Y, tap % TAPS_X * DILATION_X);
+                Fragments a;
+#pragma unroll
+                for (int tile = 0; tile < ROW_TILES; tile++) load_matrices(a[tile], from + rows[tile]);
+                Piece b[PIECES];
+                weights.take(m, p, chunk * CHUNK_STEPS + step, (i * CHUNK_STEPS + step) % RING, b);
+                multiply(sums, a, b, p.lane);
+            }
+        }
+}
+
+// The output. The weights' columns are ordered so that a thread's sums form units of LANES consecutive columns of one
+// row. Slices add up their units through shared memory, and take turns at finishing them.
+
+OP_FUNCTION void take_unit(const Sums &sums, int unit, float (&values)[LANES]) {
+#pragma unroll
+    for (int i = 0; i < LANES; i++)
+        values[i] = sums[unit / VECTORS / 2][unit % VECTORS * LANES / 2 + i / 2][unit / VECTORS % 2 * 2 + i % 2];
+}
+
+OP_FUNCTION void prepare_output(Memory &m, const Position &p, int own, Output &output) {
+    const unsigned unit = own * SLICES + p.slice;
+    const unsigned row = p.row_warp * ROW_TILES * 16 + unit / VECTORS * 8 + p.lane / 4;
+    const bool wanted = ((own + 1) * SLICES <= UNITS || unit < UNITS) &&
+                        (TILE_Y * TILE_X == ROW_WARPS * ROW_TILES * 16 || row < TILE_Y * TILE_X);
+    const unsigned kept = wanted ? row : 0, y = TILE_Y > 1 ? kept / TILE_X : 0;
+    const int vector = ((p.column_block * COLUMN_WARPS + p.column_warp) * VECTORS + unit % VECTORS) * 4 + p.lane % 4;
+    output.prepare(m, p.group, p.image, p.y + y, p.x + kept - y * TILE_X, vector, wanted);
+}
+
+constexpr int PART_LANES = LANES < 4 ? LANES : 4, PARTS = LANES / PART_LANES;
+
+OP_FUNCTION float *partial_sum(const Position &p, int slice, int unit, int part) {
+    return (float *)shared_memory() +
+           ((((slice * TILE_WARPS + p.tile_warp) * UNITS + unit) * PARTS + part) * WARP + p.lane) * PART_LANES;
+}
+
+OP_FUNCTION void share_sums(const Position &p, const Sums &sums) {
+    __syncthreads(); // they take the patches' place
+#pragma unroll
+    for (int unit = 0; unit < UNITS; unit++) {
+        float values[LANES];
+        take_unit(sums, unit, values);
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            Stored<float, PART_LANES> stored;
+#pragma unroll
+            for (int i = 0; i < PART_LANES; i++) stored.words[i] = __float_as_uint(values[part * PART_LANES + i]);
+            stored.store(partial_sum(p, p.slice, unit, part));
+        }
+    }
+    __syncthreads();
+}
+
+OP_FUNCTION void add_slices(const Position &p, int unit, float (&values)[LANES]) {
+#pragma unroll
+    for (int slice = 0; slice < SLICES; slice++)
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            Stored<float, PART_LANES> stored;
+            stored.load(partial_sum(p, slice, unit, part), true, 0);
+#pragma unroll
+            for (int i = 0; i < PART_LANES; i++) {
+                float &value = values[part * PART_LANES + i];
+                value = slice ? value + stored[i] : stored[i];
+            }
+        }
+}
+
+OP_FUNCTION void compute(Memory &m) {
+    const Position p;
+    if (STARTS_DEPENDENTS_EARLY) start_dependents();
+    Weights weights;
+    if (WEIGHTS_ARE_PACKED) weights.start(m, p);
+    unsigned rows[ROW_TILES];
+    locate_rows(p, rows);
+    prepare_input(m, p);
+    Output outputs[OWN_UNITS];
+#pragma unroll
+    for (int own = 0; own < OWN_UNITS && OUTPUT_IS_EARLY; own++) prepare_output(m, p, own, outputs[own]);
+
+    wait_for_inputs();
+#pragma unroll
+    for (int chunk = 0; chunk < CHUNKS_AHEAD; chunk++) {
+        bring_input(m, p, chunk);
+        commit_copies();
+    }
+    if (!WEIGHTS_ARE_PACKED) weights.start(m, p);
+#pragma unroll
+    for (int own = 0; own < OWN_UNITS && OUTPUT_IS_EARLY; own++) outputs[own].fetch(m);
+    if (!STARTS_DEPENDENTS_EARLY) start_dependents();
+
+    Sums sums = {};
+    sum_chunks(m, p, rows, weights, sums);
+
+    if (SLICES > 1) share_sums(p, sums);
+    constexpr int BATCH = 4;
+#pragma unroll
+    for (int own = 0; own < OWN_UNITS; own++) {
+#pragma unroll
+        for (int next = own; next < own + BATCH && next < OWN_UNITS && own % BATCH == 0 && !OUTPUT_IS_EARLY; next++) {
+            prepare_output(m, p, next, outputs[next]);
+            outputs[next].fetch(m);
+        }
+        const int unit = own * SLICES + p.slice;
+        if ((own + 1) * SLICES > UNITS && unit >= UNITS) break;
+        float values[LANES];
+        if (SLICES > 1)
+            add_slices(p, unit, values);
+        else
+            take_unit(sums, own, values);
+        outputs[own].finish(m, values);
+    }
+}

@@ -18,4 +18,5 @@ need libxxhash-dev pkg-config libxxhash
 need libstb-dev pkg-config stb
 need fonts-dejavu-core test -f /usr/share/fonts/truetype/dejavu/DejaVuSans.ttf
 need libcmocka-dev pkg-config cmocka
+need libopenblas-dev pkg-config openblas
 install_missing

@@ -175,7 +175,8 @@ class Probe(Classifier):
         nodes = [
             ("Cast", ["x"], "real", {"to": TensorProto.FLOAT}),
             ("Div", ["real", "range"], "small"),
-            ("Sigmoid", ["small"], "y"),
+            ("Sigmoid", ["small"], "scores"),
+            ("Flatten", ["scores"], "y"),
         ]
         self.shape = shape
         model = make_model(nodes, shape, {"range": np.float32(256)}, metadata, element)

@@ -7,7 +7,7 @@
 #include "cpu/product.h"
 #include "cpu/selection.h"
 
-enum { MOST_OPERANDS = 8 }; // that TopK or NMS reads and writes
+enum { MOST_OPERANDS = 9 }; // that TopK or NMS reads and writes
 
 typedef struct {
     Device base;

@@ -57,6 +57,7 @@ static void fill_lines(const Tables *tables, const Span *span, int first) {
 static void fill_axis(const Tables *tables, stoker_resize resize, int axis, const Span *span) {
     const bool through_lines = axis == AXIS_Y && tables->shape->lines;
     const int bound = tables->shape->taps;
+    assert(bound > 0 && bound <= MAX_TAPS);
     TapArrays taps[MAX_TAPS];
     for (int tap = 0; tap < bound; tap++) taps[tap] = arrays_of(tables, (SamplingTable)axis, tap);
     int first_line = 0;

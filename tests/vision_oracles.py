@@ -10,7 +10,11 @@ FILTERS = {"pillow": Image.BILINEAR, "pillow-bicubic": Image.BICUBIC}
 def resized(pixels, size, resize):
     if resize == "opencv":
         return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
-    return np.asarray(Image.fromarray(pixels).resize(size, FILTERS[resize]))
+    image = Image.fromarray(pixels)
+    if resize == "pillow-bicubic":
+        # Recent Pillows take the height of a tall picture first, which clips the cubic's overshoot elsewhere.
+        image = image.resize((size[0], image.height), Image.BICUBIC)
+    return np.asarray(image.resize(size, FILTERS[resize]))
 
 
 def placement(size, canvas, fit):

@@ -59,7 +59,9 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
     """Keeps the user's cache out of it, and points every child process at the emulator when that is in use."""
-    os.environ.setdefault("STOKER_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    base = tmp_path_factory.getbasetemp()
+    common = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base  # so that workers share their kernels
+    os.environ.setdefault("STOKER_CACHE_DIR", str(common / "cache"))
     os.environ.setdefault("STOKER_TUNING", "off")
     if binding.EMULATED:
         folders = [str(binding.EMULATOR), os.environ.get("LD_LIBRARY_PATH")]

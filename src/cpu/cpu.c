@@ -6,8 +6,9 @@
 
 #include "cpu/product.h"
 #include "cpu/selection.h"
+#include "ops/selection.h"
 
-enum { MOST_OPERANDS = 9 }; // that TopK or NMS reads and writes
+enum { MOST_OPERANDS = NMS_LIMIT + 1 + NMS_TOTAL + 1 }; // that TopK or NMS reads and writes
 
 typedef struct {
     Device base;

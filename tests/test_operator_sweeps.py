@@ -1,0 +1,64 @@
+"""Every combination of the attributes that decide an operator's geometry. The executors share that, so the CPU will do."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import binding
+from graphs import Case, assert_close, attributes
+
+RULES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+SAMPLERS = [
+    *({"nearest_mode": rounding} for rounding in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")),
+    *({"mode": mode, "antialias": antialias} for mode in ("linear", "cubic") for antialias in (0, 1)),
+    {"mode": "cubic", "exclude_outside": 1, "cubic_coeff_a": -0.5},
+]
+PADDINGS = [{"auto_pad": mode} for mode in ("VALID", "SAME_UPPER", "SAME_LOWER")] + [
+    {"pads": pads} for pads in ([0, 0], [1, 0], [1, 1])
+]
+
+
+def check(case):
+    assert_close(binding.run(case.model(), case.inputs, threads=1), case.expected(), context=str(case))
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS, ids=lambda sampler: attributes(**sampler))
+@pytest.mark.parametrize("rule", RULES)
+def test_resize_is_the_references_on_odd_sizes(rule, sampler):
+    operator = f"Resize{attributes(coordinate_transformation_mode=rule, **sampler)}"
+    for sizes in ([13, 3], [2, 17], [5, 7]):
+        check(Case(f"{operator}(x,,, N)", x=(5, 11), N=sizes, oracle="reference"))
+    check(Case(f"{operator}(x,, S)", x=(5, 12), S=[3.0, 0.25], oracle="reference"))
+
+
+@pytest.mark.parametrize("padding", PADDINGS, ids=str)
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool", "LpPool"])
+def test_pools_place_their_windows(operator, padding):
+    for size, kernel, stride, ceil in itertools.product((4, 5, 6), (2, 3), (1, 2, 3), (0, 1)):
+        if "auto_pad" in padding and (ceil or stride > kernel):
+            continue
+        for counted in (0, 1) if operator == "AveragePool" else (None,):
+            settings = {"kernel_shape": [kernel], "strides": [stride], "ceil_mode": ceil, "count_include_pad": counted}
+            check(Case(f"{operator}{attributes(**settings, **padding)}(x)", x=(1, 2, size)))
+
+
+@pytest.mark.parametrize("padding", PADDINGS, ids=str)
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
+def test_convolutions_place_their_windows(operator, padding):
+    for size, kernel, stride in itertools.product((4, 5, 6), (1, 2, 3, 4), (1, 2, 3)):
+        if operator == "Conv" or "auto_pad" not in padding or stride <= kernel:
+            check(Case(f"{operator}{attributes(strides=[stride], **padding)}(x, W)", x=(1, 2, size), W=(2, 2, kernel)))
+
+
+@pytest.mark.parametrize("step", [-3, -1, 1, 2, 2**62])
+def test_slice_clamps_its_bounds(step):
+    bounds = [-(2**63), -6, -5, -1, 0, 1, 4, 5, 2**31 - 2]
+    for start, end in itertools.product(bounds, bounds):
+        check(Case("Slice(x, B, E, A, S)", x=np.arange(5), B=[start], E=[end], A=[0], S=[step]))
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_pad_continues_a_row_past_its_own_length(mode):
+    for size, before, after in itertools.product((1, 2, 4), (0, 1, 9), (0, 3, 8)):
+        check(Case(f'Pad<mode="{mode}">(x, P)', x=(size,), P=[before, after], oracle="reference"))

@@ -59,7 +59,7 @@ static Status transposed_window(Exprs *exprs, const Node *node, const Value *x, 
         const int64_t size = wanted ? wanted->integers[wanted->count - rank + (size_t)i] : 0;
         if (more < 0 || more > INT32_MAX || size < 0 || size > MAX_ELEMENTS)
             return FAIL(STOKER_INVALID, "output_padding or output_shape is out of range");
-        const Ex spread = ex_times(x->dims[i + 2], window->stride[i]);
+        const Ex spread = ex_times(rule_adopt(exprs, x->dims[i + 2]), window->stride[i]);
         const Ex full = ex_plus(spread, window_span(window, i) - window->stride[i] + more);
         if (wanted || padding == PADDING_SAME_UPPER || padding == PADDING_SAME_LOWER) {
             window->output[i] = wanted ? ex_integer(exprs, size) : spread;

@@ -101,6 +101,7 @@ Status plan_create(Pool *pool, const Graph *graph, PlanOptions options, Plan **p
     Plan *made = NEW(pool, Plan);
     *made = (Plan){pool, exprs_create(pool), options};
     TRY(lower_graph(made, graph));
+    if (options.gpu) plan_join_products(made);
     plan_fuse(made);
     plan_choose_types(made);
     plan_lay_out(made);

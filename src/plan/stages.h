@@ -3,6 +3,9 @@
 
 #include "plan/plan.h"
 
+// Makes one product of two that are added.
+void plan_join_products(Plan *plan);
+
 // Inlines maps into their users, joins maps to the products before them, drops unused steps, and sets `reads`.
 void plan_fuse(Plan *plan);
 

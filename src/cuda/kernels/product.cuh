@@ -23,11 +23,12 @@ constexpr int OWN_UNITS = (UNITS + SLICES - 1) / SLICES;
 
 using Piece = Stored<float, 2 * PIECE_TILES>; // the bits of a thread's weights for one step and one or two tiles
 
-struct Position {
+// Which part of the product a thread has.
+struct Worker {
     int group, image, y, x, column_block; // of the block
     int lane, tile_warp, row_warp, column_warp, slice;
 
-    METHOD Position() {
+    METHOD Worker() {
         constexpr unsigned TILES_X = (WIDTH + TILE_X - 1) / TILE_X, TILES_Y = (HEIGHT + TILE_Y - 1) / TILE_Y;
         const unsigned tile = blockIdx.x / COLUMN_BLOCKS, warp = threadIdx.x / WARP % (THREADS / WARP);
         column_block = blockIdx.x % COLUMN_BLOCKS;
@@ -60,7 +61,7 @@ struct Copy {
     int y, x, granule;
     unsigned offset;
 
-    METHOD Copy(const Position &p, int number, int chunk) {
+    METHOD Copy(const Worker &p, int number, int chunk) {
         unsigned item = number * THREADS + threadIdx.x;
         exists = (number + 1) * THREADS <= PATCH_GRANULES || item < PATCH_GRANULES;
         if (!exists) item = 0;
@@ -76,7 +77,7 @@ struct Copy {
 OP_FUNCTION char *patch_of(int chunk) { return shared_memory() + chunk % PATCHES * PATCH_BYTES; }
 
 #if INPUT_IS_COPIED
-OP_FUNCTION void prepare_input(Memory &m, const Position &p) {
+OP_FUNCTION void prepare_input(Memory &m, const Worker &p) {
 #pragma unroll
     for (int i = 0; i < COPIES && i < 12; i++) {
         const Copy copy(p, i, 0);
@@ -87,7 +88,7 @@ OP_FUNCTION void prepare_input(Memory &m, const Position &p) {
     }
 }
 
-OP_FUNCTION void bring_input(Memory &m, const Position &p, int chunk) {
+OP_FUNCTION void bring_input(Memory &m, const Worker &p, int chunk) {
 #pragma unroll
     for (int i = 0; i < COPIES; i++) {
         const Copy copy(p, i, chunk);
@@ -97,10 +98,10 @@ OP_FUNCTION void bring_input(Memory &m, const Position &p, int chunk) {
     }
 }
 #else
-OP_FUNCTION void prepare_input(Memory &, const Position &p) { compute_now(Copy(p, 0, 0).offset); }
+OP_FUNCTION void prepare_input(Memory &, const Worker &p) { compute_now(Copy(p, 0, 0).offset); }
 
 // A batch of loads goes before its stores, which the compiler must assume to overlap them.
-OP_FUNCTION void bring_input(Memory &m, const Position &p, int chunk) {
+OP_FUNCTION void bring_input(Memory &m, const Worker &p, int chunk) {
     constexpr int BATCH = COPIES < INPUT_BATCH ? COPIES : INPUT_BATCH;
 #pragma unroll 1
     for (int first = 0; first < COPIES; first += BATCH) {
@@ -127,7 +128,7 @@ struct Weights {
     Piece ring[RING][PIECES];
     const char *ours;
 
-    METHOD void load(Memory &m, const Position &p, int step, Piece (&pieces)[PIECES]) const {
+    METHOD void load(Memory &m, const Worker &p, int step, Piece (&pieces)[PIECES]) const {
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
 #if WEIGHTS_ARE_PACKED
@@ -141,7 +142,7 @@ struct Weights {
         }
     }
 
-    METHOD void start(Memory &m, const Position &p) {
+    METHOD void start(Memory &m, const Worker &p) {
 #if WEIGHTS_ARE_PACKED
         const char *block =
             (const char *)packed_weights(m) + (size_t)(p.group * COLUMN_BLOCKS + p.column_block) * BLOCK_BYTES;
@@ -162,7 +163,7 @@ struct Weights {
     }
 
     // `slot` is the step's number modulo RING, in a form that is known at compile time.
-    METHOD void take(Memory &m, const Position &p, int step, int slot, Piece (&pieces)[PIECES]) {
+    METHOD void take(Memory &m, const Worker &p, int step, int slot, Piece (&pieces)[PIECES]) {
         if (WEIGHTS_ARE_SHARED) return load(m, p, step, pieces);
 #pragma unroll
         for (int i = 0; i < PIECES; i++) pieces[i] = ring[slot][i];
@@ -219,7 +220,7 @@ OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], in
 #endif
 
 // Where in a patch this lane points ldmatrix, for each of its row tiles at the warp's first step.
-OP_FUNCTION void locate_rows(const Position &p, unsigned (&rows)[ROW_TILES]) {
+OP_FUNCTION void locate_rows(const Worker &p, unsigned (&rows)[ROW_TILES]) {
 #pragma unroll
     for (int i = 0; i < ROW_TILES; i++) {
         const unsigned row = min((p.row_warp * ROW_TILES + i) * 16 + p.lane % 16, TILE_Y * TILE_X - 1);
@@ -231,7 +232,7 @@ OP_FUNCTION void locate_rows(const Position &p, unsigned (&rows)[ROW_TILES]) {
     }
 }
 
-OP_FUNCTION void sum_chunks(Memory &m, const Position &p, const unsigned (&rows)[ROW_TILES], Weights &weights,
+OP_FUNCTION void sum_chunks(Memory &m, const Worker &p, const unsigned (&rows)[ROW_TILES], Weights &weights,
                             Sums &sums) {
     constexpr int UNROLLED_STEPS = STEPS_ARE_UNROLLED ? CHUNK_STEPS : 1;
 #pragma unroll 1
@@ -268,7 +269,7 @@ OP_FUNCTION void take_unit(const Sums &sums, int unit, float (&values)[LANES]) {
         values[i] = sums[unit / VECTORS / 2][unit % VECTORS * LANES / 2 + i / 2][unit / VECTORS % 2 * 2 + i % 2];
 }
 
-OP_FUNCTION void prepare_output(Memory &m, const Position &p, int own, Output &output) {
+OP_FUNCTION void prepare_output(Memory &m, const Worker &p, int own, Output &output) {
     const unsigned unit = own * SLICES + p.slice;
     const unsigned row = p.row_warp * ROW_TILES * 16 + unit / VECTORS * 8 + p.lane / 4;
     const bool wanted = ((own + 1) * SLICES <= UNITS || unit < UNITS) &&
@@ -280,12 +281,12 @@ OP_FUNCTION void prepare_output(Memory &m, const Position &p, int own, Output &o
 
 constexpr int PART_LANES = LANES < 4 ? LANES : 4, PARTS = LANES / PART_LANES;
 
-OP_FUNCTION float *partial_sum(const Position &p, int slice, int unit, int part) {
+OP_FUNCTION float *partial_sum(const Worker &p, int slice, int unit, int part) {
     return (float *)shared_memory() +
            ((((slice * TILE_WARPS + p.tile_warp) * UNITS + unit) * PARTS + part) * WARP + p.lane) * PART_LANES;
 }
 
-OP_FUNCTION void share_sums(const Position &p, const Sums &sums) {
+OP_FUNCTION void share_sums(const Worker &p, const Sums &sums) {
     __syncthreads(); // they take the patches' place
 #pragma unroll
     for (int unit = 0; unit < UNITS; unit++) {
@@ -302,7 +303,7 @@ OP_FUNCTION void share_sums(const Position &p, const Sums &sums) {
     __syncthreads();
 }
 
-OP_FUNCTION void add_slices(const Position &p, int unit, float (&values)[LANES]) {
+OP_FUNCTION void add_slices(const Worker &p, int unit, float (&values)[LANES]) {
 #pragma unroll
     for (int slice = 0; slice < SLICES; slice++)
 #pragma unroll
@@ -318,7 +319,7 @@ OP_FUNCTION void add_slices(const Position &p, int unit, float (&values)[LANES])
 }
 
 OP_FUNCTION void compute(Memory &m) {
-    const Position p;
+    const Worker p;
     if (STARTS_DEPENDENTS_EARLY) start_dependents();
     Weights weights;
     if (WEIGHTS_ARE_PACKED) weights.start(m, p);

@@ -31,13 +31,13 @@ static Status lower_softmax(Lowering *lowering, const Node *node) {
 
     const Fold sum = fold_begin(lowering, x, axes);
     Ex total = fold_reduce(&sum, REDUCE_SUM, ex_unary(EX_EXP, below_greatest(&sum, greatest)));
-    Buffer *totals = fold_keep(&sum, x->type, logarithm ? ex_unary(EX_LOG, total) : total);
+    Buffer *totals = fold_keep(&sum, x->type, logarithm ? ex_unary(EX_LOG, total) : ex_div(ex_like(total, 1), total));
 
     const Fold out = fold_begin(lowering, x, axes);
     Ex shifted = below_greatest(&out, greatest);
-    Ex divisor = fold_recall(&out, totals);
+    Ex correction = fold_recall(&out, totals);
     lower_define(lowering, node->outputs.at[0], &out.whole,
-                 logarithm ? ex_sub(shifted, divisor) : ex_div(ex_unary(EX_EXP, shifted), divisor));
+                 logarithm ? ex_sub(shifted, correction) : ex_mul(ex_unary(EX_EXP, shifted), correction));
     return STOKER_OK;
 }
 

@@ -1,0 +1,110 @@
+"""Any kernel that the tuner may pick must be right: seeded layers run with seeded picks among their candidates."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import binding
+
+pytestmark = pytest.mark.gpu
+TOLERANCES = {"exact": 1e-5, "default": 2e-3, "fp16": 3e-3}
+
+
+class Network:
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.nodes, self.constants, self.inputs = [], [], {}
+
+    def pick(self, *options):
+        return options[self.random.integers(len(options))]
+
+    def input(self, *shape):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = self.random.standard_normal(shape, dtype=np.float32)
+        return name
+
+    def constant(self, array):
+        self.constants.append(numpy_helper.from_array(np.asarray(array), f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def node(self, operator, *inputs, **attributes):
+        self.nodes.append(helper.make_node(operator, inputs, [f"t{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def conv(self, x, channels, filters, kernel=1, stride=1, dilation=1, group=1):
+        shape = (filters, channels // group, kernel, kernel)
+        weights = self.random.standard_normal(shape, dtype=np.float32) / np.float32(np.sqrt(np.prod(shape[1:])))
+        bias = self.random.standard_normal(filters, dtype=np.float32)
+        window = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [kernel // 2 * dilation] * 4}
+        return self.node("Conv", x, self.constant(weights), self.constant(bias), group=group, **window)
+
+    def silu(self, x):
+        return self.node("Mul", x, self.node("Sigmoid", x))
+
+    def picture(self, channels):
+        return self.input(self.pick(1, 1, 2), channels, self.pick(5, 7, 14, 20), self.pick(7, 9, 14, 20))
+
+    def serialise(self, output):
+        inputs = [helper.make_tensor_value_info(k, TensorProto.FLOAT, v.shape) for k, v in self.inputs.items()]
+        outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
+        graph = helper.make_graph(self.nodes, "g", inputs, outputs, self.constants)
+        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString()
+
+
+def plain(n):
+    a, b, c = n.pick(1, 3, 4), n.pick(8, 20, 24, 64, 144), n.pick(5, 16, 40, 80)
+    x = n.silu(n.conv(n.picture(a), a, b, n.pick(3, 5, 7), n.pick(1, 2)))
+    x = n.node("Relu", n.conv(x, b, c, n.pick(1, 3, 3), n.pick(1, 1, 2), n.pick(1, 1, 2)))
+    return n.conv(x, c, n.pick(1, 6, 32))
+
+
+def residual(n):
+    wide, narrow, stride = n.pick(32, 72, 256), n.pick(16, 24, 64), n.pick(1, 2)
+    x = n.node("Relu", n.conv(n.picture(8), 8, wide))
+    y = n.conv(n.node("Relu", n.conv(x, wide, narrow, 3, stride, group=n.pick(1, 1, 2))), narrow, wide)
+    x = n.node("Relu", n.node("Add", y, n.conv(x, wide, wide, 1, stride)))
+    return n.node("Add", x, n.conv(x, wide, wide))
+
+
+def pyramid(n):
+    channels = n.pick(12, 16, 48)
+    parts = [n.silu(n.conv(n.picture(4), 4, channels))]
+    for _ in range(3):
+        parts.append(n.node("MaxPool", parts[-1], kernel_shape=[5, 5], pads=[2] * 4))
+    return n.conv(n.node("Concat", *parts, axis=1), 4 * channels, 16, n.pick(1, 3))
+
+
+def excited(n):
+    channels, hidden = n.pick(24, 96, 240), n.pick(4, 10, 16)
+    x = n.silu(n.conv(n.input(n.pick(1, 1, 2), 8, *[n.pick(7, 14, 28, 48)] * 2), 8, channels))
+    x = n.silu(n.conv(x, channels, channels, n.pick(3, 5), n.pick(1, 2), group=channels))
+    gate = n.conv(n.silu(n.conv(n.node("GlobalAveragePool", x), channels, hidden)), hidden, channels)
+    return n.conv(n.node("Mul", x, n.node("Sigmoid", gate)), channels, 16)
+
+
+def matrices(n):
+    rows, depth, columns = n.pick(1, 17, 100), n.pick(7, 64, 1000), n.pick(3, 48, 130)
+    weights = n.constant(n.random.standard_normal((depth, columns), dtype=np.float32) / np.float32(np.sqrt(depth)))
+    x = n.node("Softmax", n.node("MatMul", n.input(2, rows, depth), weights))
+    return n.node("MatMul", x, n.input(2, columns, n.pick(5, 24)))
+
+
+def reductions(n):
+    x = n.input(n.pick(1, 3), n.pick(2, 40, 1500), n.pick(1, 8, 33))
+    axes = n.pick([1], [1, 2], [0, 1])
+    centred = n.node("Sub", x, n.node("ReduceMax", x, axes=axes))
+    return n.node("ReduceMean", n.node("Exp", centred), axes=axes)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(3, 24))])
+@pytest.mark.parametrize("build", [plain, residual, pyramid, excited, matrices, reductions])
+def test_any_candidate_matches_onnx_runtime(build, seed, monkeypatch):
+    network = Network(seed)
+    output = build(network)
+    model = network.serialise(output)
+    [wanted] = onnxruntime.InferenceSession(model).run(None, network.inputs)
+    precision = ("fp16", "default", "exact", "fp16")[seed % 4]
+    monkeypatch.setenv("STOKER_TUNING", f"random:{seed}")
+    found = binding.run(model, network.inputs, device="cuda", precision=precision)[output]
+    assert np.linalg.norm(found - wanted) / np.linalg.norm(wanted) < TOLERANCES[precision]

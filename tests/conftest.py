@@ -2,14 +2,18 @@
 
 STOKER_BUILD    the build folder (default ./build)
 STOKER_SHARED   the folder that holds material/ (default ../shared)
-STOKER_ZOO      a folder of the benchmark models' exports
+STOKER_ZOO      a folder of the benchmark models' exports (default: PyTorch makes them in the build folder)
 STOKER_EMULATE  1 runs the `gpu` tests, but for the `heavy` ones, on the emulator
 """
 
 import ctypes
+import fcntl
 import functools
+import importlib.util
 import os
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -84,11 +88,23 @@ def material():
 
 @pytest.fixture(scope="session")
 def zoo():
-    """The folder of the benchmark models' exports."""
-    folder = os.environ.get("STOKER_ZOO")
-    if not folder:
-        pytest.skip("the benchmark models are not exported; set STOKER_ZOO")
-    return Path(folder)
+    """Gives the file of one of peers/zoo.py's models by name: from STOKER_ZOO, or else exported once and kept."""
+
+    def find(name):
+        if "STOKER_ZOO" in os.environ:
+            return Path(os.environ["STOKER_ZOO"]) / f"{name}.onnx"
+        script, path = SHARED / "peers" / "zoo.py", binding.BUILD / "zoo" / f"{name}.onnx"
+        path.parent.mkdir(exist_ok=True)
+        with path.with_suffix(".lock").open("w") as lock, tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # against the other workers of pytest-xdist
+            if not path.exists():
+                if not script.exists() or not all(map(importlib.util.find_spec, ("torchvision", "onnxscript"))):
+                    pytest.skip(f"{name} needs {script}, torchvision and onnxscript, or else STOKER_ZOO")
+                subprocess.run([sys.executable, script, folder, name], check=True)
+                Path(folder, path.name).replace(path)
+        return path
+
+    return find
 
 
 @pytest.fixture(scope="session")

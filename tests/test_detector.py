@@ -86,6 +86,14 @@ def test_a_free_size_comes_from_the_metadata_or_the_user(metadata, dims, canvas)
         assert_same_rows(detector.run(plain_jpeg("red"))[0].rows, detections(output, "yolov8", (96, 64), canvas))
 
 
+def test_a_model_exported_with_a_fixed_batch_works(device):
+    output = random_output("yolov8")
+    with Detector(detector_giving(output.repeat(4, 0), (4, 3, 64, 96)), device) as detector:
+        assert_same_rows(detector.run(plain_jpeg("red"))[0].rows, detections(output, "yolov8", CANVAS, CANVAS))
+    with Classifier(make_model([("GlobalAveragePool", ["x"], "y")], (4, 3, 16, 16)), device) as classifier:
+        assert [result.rows[0, 5] for result in classifier.run(plain_jpeg("blue"), plain_jpeg("lime"))] == [2, 1]
+
+
 def test_a_cap_on_detections_that_is_hit_is_reported():
     with Detector(detector_giving(random_output("yolov8"))) as detector:
         (everything,) = detector.run(plain_jpeg("red"))
@@ -106,7 +114,7 @@ REFUSALS = {
     "the wrong head": (Detector, zeros(1, 8, 126), {"head": "yolov5"}, r"\[1,8,126\].*yolov5 is \[1,N,5\+classes\]"),
     "a pose model": (Detector, zeros(1, 56, 126, metadata={"task": "pose"}), {}, "task is 'pose'"),
     "too few names": (Detector, zeros(1, 8, 126, metadata={"names": "{0: 'a'}"}), {}, "names 1 classes"),
-    "a fixed batch": (Detector, zeros(1, 8, 126, shape=(4, 3, 64, 96)), {}, "batch of 1"),
+    "a lost batch": (Detector, zeros(1, 8, 126, shape=(4, 3, 64, 96)), {}, "not clearly"),
     "no picture": (Detector, zeros(1, 8, 126, shape=(1, 80)), {}, r"a picture is \[N,C,H,W\]"),
     "an unknown dimension": (Detector, zeros(1, 8, 126), {"dims": {"h": 5}}, "no free dimension named 'h'"),
     "two outputs": (Detector, TWO_OUTPUTS, {}, "2 outputs"),

@@ -87,9 +87,10 @@ def test_a_broken_exif_segment_leaves_the_picture_as_stored():
 @DECODERS
 def test_colour_edges_are_upsampled_as_libjpeg_does(device, decoder):
     files = {kind: jpeg(scene(*CANVAS), subsampling=kind, quality=95) for kind in ("4:2:0", "4:2:2", "4:4:4")}
-    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize="opencv", mean=0) as probe:
+    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize="opencv", mean=0, threads=1) as probe:
         results = check_inputs(probe, files, lambda pixels: pixels)
-    assert [result.decoder for result in results.values()] == [decoder] * 3
+    # On one thread, the latest error is nvJPEG's reason for passing a file on.
+    assert [result.decoder for result in results.values()] == [decoder] * 3, binding.library().stoker_last_error()
 
 
 def random_files(seed, longest):

@@ -15,8 +15,8 @@ Status gpu_picture_open(Pool *pool, Device *device, GpuDecoder *decoder, GpuPict
 
 // These two wait for their work, and the raster is valid until the next call on `picture`.
 
-// Decodes to planes of YCbCr, or gives false: the file is then for libjpeg-turbo. nvJPEG does not notice missing data,
-// so the result counts only if jpeg_verify() accepts the file.
-bool gpu_picture_decode(GpuPicture *picture, stoker_picture file, const JpegHeader *header, Raster *raster);
+// Decodes an ordinary file to planes of YCbCr; after a failure the file is for libjpeg-turbo. nvJPEG does not notice
+// missing data, so the result counts only if jpeg_verify() accepts the file.
+Status gpu_picture_decode(GpuPicture *picture, stoker_picture file, const JpegHeader *header, Raster *raster);
 // Moves a raster from host memory.
 Status gpu_picture_upload(GpuPicture *picture, Raster *raster);

@@ -144,17 +144,21 @@ static bool may_be_whole(stoker_picture file, const JpegHeader *header) {
 }
 
 // nvJPEG writes by its own reading of the header, so that must be ours.
-static bool sizes_agree(const GpuDecoder *decoder, stoker_picture file, const JpegHeader *header) {
+static Status check_sizes(const GpuDecoder *decoder, stoker_picture file, const JpegHeader *header) {
     int components = 0, sizes[2][NVJPEG_MAX_COMPONENT] = {};
     nvjpegChromaSubsampling_t subsampling = NVJPEG_CSS_UNKNOWN;
-    bool agree = decoder->calls.nvjpegGetImageInfo(decoder->handle, file.data, file.bytes, &components, &subsampling,
-                                                   sizes[AXIS_X], sizes[AXIS_Y]) == NVJPEG_STATUS_SUCCESS;
+    TRY(nvjpeg_status("nvjpegGetImageInfo",
+                      decoder->calls.nvjpegGetImageInfo(decoder->handle, file.data, file.bytes, &components,
+                                                        &subsampling, sizes[AXIS_X], sizes[AXIS_Y])));
+    bool agree = components == 3 && subsampling != NVJPEG_CSS_UNKNOWN;
     for (int axis = 0; axis < 2; axis++)
         for (int i = 0; i < 3; i++) agree &= sizes[axis][i] == (i ? chroma_size(header, axis) : header->size[axis]);
-    return agree && components == 3 && subsampling != NVJPEG_CSS_UNKNOWN;
+    if (agree) return STOKER_OK;
+    return FAIL(STOKER_UNSUPPORTED, "nvJPEG finds %d planes of %d x %d, with chroma of %d x %d", components,
+                sizes[AXIS_X][0], sizes[AXIS_Y][0], sizes[AXIS_X][1], sizes[AXIS_Y][1]);
 }
 
-static bool decode_planes(const GpuPicture *picture, stoker_picture file, const Raster *planes) {
+static Status decode_planes(const GpuPicture *picture, stoker_picture file, const Raster *planes) {
     const GpuDecoder *decoder = picture->decoder;
     const size_t chroma_pitch = (size_t)planes->chroma_step[AXIS_Y];
     nvjpegImage_t image = {
@@ -163,19 +167,21 @@ static bool decode_planes(const GpuPicture *picture, stoker_picture file, const 
     const nvjpegStatus_t status = decoder->calls.nvjpegDecode(decoder->handle, picture->state, file.data, file.bytes,
                                                               NVJPEG_OUTPUT_YUV, &image, picture->stream);
     // A failed call may have queued work too.
-    return driver.cuStreamSynchronize(picture->stream) == CUDA_SUCCESS && status == NVJPEG_STATUS_SUCCESS;
+    TRY(CU(cuStreamSynchronize, picture->stream));
+    return nvjpeg_status("nvjpegDecode", status);
 }
 
-bool gpu_picture_decode(GpuPicture *picture, stoker_picture file, const JpegHeader *header, Raster *raster) {
-    if (!picture->decoder || !header->ordinary || min64(header->size[AXIS_X], header->size[AXIS_Y]) < MIN_SIDE ||
-        !may_be_whole(file, header))
-        return false;
+Status gpu_picture_decode(GpuPicture *picture, stoker_picture file, const JpegHeader *header, Raster *raster) {
+    if (min64(header->size[AXIS_X], header->size[AXIS_Y]) < MIN_SIDE || !may_be_whole(file, header))
+        return FAIL(STOKER_UNSUPPORTED, "the picture is too small for nvJPEG, or lacks data");
     *raster = planes_for(header);
-    if (reserve(picture, raster->bytes) != STOKER_OK || cuda_device_enter(picture->device) != STOKER_OK) return false;
+    TRY(reserve(picture, raster->bytes));
     raster->data = picture->memory;
-    const bool decoded = sizes_agree(picture->decoder, file, header) && decode_planes(picture, file, raster);
+    TRY(cuda_device_enter(picture->device));
+    Status status = check_sizes(picture->decoder, file, header);
+    if (status == STOKER_OK) status = decode_planes(picture, file, raster);
     cuda_device_leave(picture->device);
-    return decoded;
+    return status;
 }
 
 Status gpu_picture_upload(GpuPicture *picture, Raster *raster) {

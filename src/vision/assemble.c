@@ -49,9 +49,6 @@ static Status find_input(Graph *graph, PictureInput *input) {
     if (value->rank != 4 || !(channels_last || is_channel_count(dims[1]) || !ex_known(dims[1], nullptr)))
         return FAIL(STOKER_UNSUPPORTED, "the input '%s' is %s; a picture is [N,C,H,W] or [N,H,W,C] with C 3 or 1",
                     value->name, text);
-    if (ex_known(dims[0], nullptr) && !ex_is(dims[0], 1))
-        return FAIL(STOKER_UNSUPPORTED, "the input '%s' is %s; export it with a batch of 1, or a free one", value->name,
-                    text);
     *input = (PictureInput){value, channels_last, ex_is(dims[channels_last ? 3 : 1], 1) ? 1 : 3};
     return STOKER_OK;
 }
@@ -85,6 +82,7 @@ static Status bind_input(Graph *graph, Assembly *assembly, const PictureInput *i
     const int y = input->channels_last ? 1 : 2, x = y + 1, channel = input->channels_last ? 3 : 1;
     int64_t dims[MAX_RANK] = {1};
     dims[channel] = input->channels;
+    if (ex_known(input->value->dims[0], &dims[0]) && dims[0] < 1) return FAIL(STOKER_INVALID, "the batch is empty");
     if (!ex_known(input->value->dims[y], &dims[y])) dims[y] = default_side(graph, assembly, AXIS_Y);
     if (!ex_known(input->value->dims[x], &dims[x])) dims[x] = default_side(graph, assembly, AXIS_X);
     const stoker_options *model = assembly->options.model;
@@ -92,6 +90,7 @@ static Status bind_input(Graph *graph, Assembly *assembly, const PictureInput *i
     if (dims[channel] != input->channels) return FAIL(STOKER_UNSUPPORTED, "a free channel count can only be 3");
     if (min64(dims[x], dims[y]) < 1 || max64(dims[x], dims[y]) > MAX_CANVAS_SIDE)
         return FAIL(STOKER_UNSUPPORTED, "the input's height and width must be from 1 to %d", MAX_CANVAS_SIDE);
+    assembly->batch = dims[0];
     assembly->canvas.size[AXIS_X] = (int)dims[x];
     assembly->canvas.size[AXIS_Y] = (int)dims[y];
     value_set_shape(graph, input->value, input->value->type, 4, dims);
@@ -170,17 +169,19 @@ static void describe_normalisation(Graph *graph, Node *node, const PictureInput 
     node_set_integers(graph, node, "channels_last", 1, &(int64_t){input->channels_last});
 }
 
-// The model's input becomes the output of two new nodes, which go first.
+// The model's input becomes the output of new nodes, which go first. A fixed batch is filled with the one picture.
 static void prepend_picture(Graph *graph, const Assembly *assembly, const PictureInput *input, Value *const *sources,
                             const Convention *chosen) {
     const typeof(graph->nodes) rest = graph->nodes;
     graph->nodes = (typeof(graph->nodes)){};
     Node *sample = graph_append(graph, "stoker", "SamplePicture", 2, sources, 1);
     sampling_describe(graph, sample, &assembly->sampling);
-    Node *normalise = graph_append(graph, "stoker", "NormalisePixels", 1, sample->outputs.at, 0);
+    Node *normalise = graph_append(graph, "stoker", "NormalisePixels", 1, sample->outputs.at, 1);
     describe_normalisation(graph, normalise, input, chosen);
-    PUSH(graph->pool, normalise->outputs, input->value);
-    input->value->producer = normalise;
+    Value *shape = graph_constant(graph, STOKER_INT64, 1, &(int64_t){4}, (int64_t[]){assembly->batch, 1, 1, 1});
+    Node *repeat = graph_append(graph, "", "Expand", 2, (Value *[]){normalise->outputs.at[0], shape}, 0);
+    PUSH(graph->pool, repeat->outputs, input->value);
+    input->value->producer = repeat;
     for (size_t i = 0; i < rest.count; i++) PUSH(graph->pool, graph->nodes, rest.at[i]);
 }
 

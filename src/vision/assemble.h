@@ -19,6 +19,7 @@ typedef struct {
 
     // Found
     bool gpu;
+    int64_t batch; // 1, unless the file fixes another
     stoker_head head;
     size_t classes; // 0 when the output does not say
     Labels labels;

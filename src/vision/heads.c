@@ -49,8 +49,8 @@ static Status choose_head(Graph *graph, Assembly *assembly, const Value *output,
     const Canvas *canvas = &assembly->canvas;
     const char *found = pool_format(graph->pool, "the output '%s' is %s for an input of %d x %d", output->name,
                                     value_text(graph->pool, output), canvas->size[AXIS_X], canvas->size[AXIS_Y]);
-    const bool usable =
-        output->rank == 3 && type_is_real(output->type) && value_known_shape(output, dims) && dims[0] == 1;
+    const bool usable = output->rank == 3 && type_is_real(output->type) && value_known_shape(output, dims) &&
+                        dims[0] == assembly->batch;
     const stoker_head asked = assembly->options.head;
     assembly->head = asked || !usable ? asked : infer_head(canvas, dims);
     if (usable && assembly->head && head_fits(assembly->head, canvas, dims)) return STOKER_OK;
@@ -97,6 +97,16 @@ static Status check_is_detector(Graph *graph) {
                 graph->outputs.count);
 }
 
+static Value *integer_list(Graph *graph, int64_t only) {
+    return graph_constant(graph, STOKER_INT64, 1, &(int64_t){1}, &only);
+}
+
+// The rows of a fixed batch all hold the same picture.
+static Value *first_row(Graph *graph, const Assembly *assembly, Value *output) {
+    if (assembly->batch == 1) return output;
+    return graph_append(graph, "", "Gather", 2, (Value *[]){output, integer_list(graph, 0)}, 1)->outputs.at[0];
+}
+
 Status append_detection(Graph *graph, Assembly *assembly) {
     TRY(check_is_detector(graph));
     Value *output = graph->outputs.at[0];
@@ -106,7 +116,7 @@ Status append_detection(Graph *graph, Assembly *assembly) {
     if (head != STOKER_HEAD_END2END)
         assembly->classes = (size_t)(head == STOKER_HEAD_YOLOV8 ? dims[1] - 4 : dims[2] - 5);
 
-    Node *decode = graph_append(graph, "stoker", "DecodeHead", 1, &output, 3);
+    Node *decode = graph_append(graph, "stoker", "DecodeHead", 1, (Value *[]){first_row(graph, assembly, output)}, 3);
     node_set_integers(graph, decode, "head", 1, &(int64_t){head});
     if (head == STOKER_HEAD_YOLOX && !decodes_itself(graph, output)) {
         const Pyramid *pyramid = pyramid_of(&assembly->canvas, dims[1], 1);
@@ -146,23 +156,21 @@ static Value *append_with_integer(Graph *graph, const char *type, Value *input, 
     return node->outputs.at[0];
 }
 
-static Value *integer_list(Graph *graph, int64_t only) {
-    return graph_constant(graph, STOKER_INT64, 1, &(int64_t){1}, &only);
-}
-
 Status append_classification(Graph *graph, Assembly *assembly) {
     if (graph->outputs.count != 1)
         return FAIL(STOKER_UNSUPPORTED, "the model has %zu outputs, but a classifier has one", graph->outputs.count);
     Value *output = graph->outputs.at[0];
     int64_t dims[MAX_RANK] = {}, classes = 1;
-    const bool known = value_known_shape(output, dims);
+    const bool known = value_known_shape(output, dims) && (assembly->batch == 1 || dims[0] == assembly->batch);
+    dims[0] /= assembly->batch;
     for (int i = 0; known && i < output->rank; i++) classes = max64(classes, dims[i]);
     if (!known || !type_is_real(output->type) || element_count(output->rank, dims) != classes || classes > INT32_MAX)
         return FAIL(STOKER_UNSUPPORTED, "the output '%s' is %s, but a classifier gives one real number a class",
                     output->name, value_text(graph->pool, output));
     assembly->classes = (size_t)classes;
 
-    Node *flat = graph_append(graph, "", "Reshape", 2, (Value *[]){output, integer_list(graph, classes)}, 1);
+    Value *const operands[] = {first_row(graph, assembly, output), integer_list(graph, classes)};
+    Node *flat = graph_append(graph, "", "Reshape", 2, operands, 1);
     Value *scores = append_with_integer(graph, "Cast", flat->outputs.at[0], "to", STOKER_FLOAT32);
     // The softmax of a lone logit is always 1; such a model means the odds of its one class.
     if (!is_probability(output))

@@ -54,7 +54,7 @@ static Status decode(Lane *lane, bool may_use_nvjpeg) {
         lane->mapping[MAPPING_SIZE + axis] = (float)route.upright[axis];
     }
     const bool on_gpu = may_use_nvjpeg && suits_nvjpeg(&route) &&
-                        gpu_picture_decode(lane->gpu, lane->file, &route.header, &lane->raster);
+                        gpu_picture_decode(lane->gpu, lane->file, &route.header, &lane->raster) == STOKER_OK;
     lane->decoder = on_gpu ? STOKER_DECODER_NVJPEG : STOKER_DECODER_LIBJPEG;
     if (!on_gpu) {
         TRY(jpeg_decode(lane->file, &lane->pixels, &lane->raster));

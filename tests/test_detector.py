@@ -110,7 +110,7 @@ def zeros(*shape, **keywords):
 TWO_OUTPUTS = make_model([("Relu", ["x"], "y"), ("Neg", ["x"], "z")], (1, 3, 8, 8), outputs=("y", "z"))
 REFUSALS = {
     "another layout": (Detector, zeros(1, 100, 9), {}, r"'y' is float32\[1,100,9\].*not clearly"),
-    "yolox's shape": (Detector, zeros(1, 126, 9), {}, "name the head yolox"),
+    "yolox's shape": (Detector, zeros(1, 126, 9), {}, "--head yolox"),
     "the wrong head": (Detector, zeros(1, 8, 126), {"head": "yolov5"}, r"\[1,8,126\].*yolov5 is \[1,N,5\+classes\]"),
     "a pose model": (Detector, zeros(1, 56, 126, metadata={"task": "pose"}), {}, "task is 'pose'"),
     "too few names": (Detector, zeros(1, 8, 126, metadata={"names": "{0: 'a'}"}), {}, "names 1 classes"),

@@ -56,8 +56,8 @@ static Status choose_head(Graph *graph, Assembly *assembly, const Value *output,
     if (usable && assembly->head && head_fits(assembly->head, canvas, dims)) return STOKER_OK;
     if (asked) return FAIL(STOKER_INVALID, "%s, but the head %s is %s", found, HEADS[asked].name, HEADS[asked].layout);
     if (usable && head_fits(STOKER_HEAD_YOLOX, canvas, dims))
-        return FAIL(STOKER_INVALID, "%s, as in YOLOX and in other families; if it is YOLOX, name the head yolox",
-                    found);
+        return FAIL(STOKER_INVALID,
+                    "%s, as in YOLOX and in other families; if it is YOLOX, name the head (--head yolox)", found);
     return FAIL(STOKER_UNSUPPORTED, "%s, which is not clearly the layout of yolov5, yolov8, yolox or end2end", found);
 }
 

@@ -35,8 +35,9 @@ Lanes emit(Emitter *emitter, Ex e);
 void emit_store(Emitter *emitter, Buffer *buffer, Ex address, Ex wanted, Ex value);
 // Computes the address of that store now, where the compiler would leave it for later.
 void emit_store_address(Emitter *emitter, Buffer *buffer, Ex address);
-// Starts the loads in `e` whose places depend on no data, or only those of constants, while they fit in `registers`.
-void emit_loads(Emitter *emitter, Ex e, bool only_constants, int registers);
+// Starts the loads in `e` whose places depend on no data, while they fit in `registers`. Before the wait those are the
+// loads of constants, and of the others only the first few addresses are computed.
+void emit_loads(Emitter *emitter, Ex e, bool before_wait, int registers);
 
 // Ends a function or a method: gives the statements so far and starts anew. The values stay known.
 const char *emitter_cut(Emitter *emitter);

@@ -1,7 +1,7 @@
 // Loads and stores. Any load whose address is not proven to lie in its buffer is guarded.
 #include "cuda/generate/emit.h"
 
-enum { MAX_ARMS = 64 };
+enum { MAX_ARMS = 64, EARLY_ADDRESSES = 2 };
 
 bool is_wide_access(const Buffer *buffer, Ex address, Ex lane) {
     const int64_t lanes = ex_extent(lane);
@@ -82,8 +82,8 @@ Lanes emit_fetch(Emitter *emitter, Ex e, const Fetch *fetch) {
 typedef struct {
     Emitter *emitter;
     Table seen;
-    bool only_constants;
-    int registers;
+    bool before_wait;
+    int registers, addresses;
 } EarlyLoads;
 
 static void start_loads(EarlyLoads *early, Ex e) {
@@ -97,13 +97,20 @@ static void start_loads(EarlyLoads *early, Ex e) {
     }
     const int64_t lanes = ex_uses(e, emitter->lane) ? emitter->lanes : 1;
     const int registers = (int)(fetch.wide ? ceil_div(lanes * (int64_t)stoker_type_size(fetch.type), 4) : lanes);
-    if (!is_bound(emitter, e) || (early->only_constants && !fetch.constant) || registers > early->registers) return;
+    if (!is_bound(emitter, e)) return;
+    if (early->before_wait && !fetch.constant) {
+        if (early->addresses++ >= EARLY_ADDRESSES) return;
+        const Place place = emit_place(emitter, e, 0);
+        text_append(&emitter->code, "    compute_now(%s);\n", place.pointer);
+        return;
+    }
+    if (registers > early->registers) return;
     early->registers -= registers;
     emit(emitter, e);
 }
 
-void emit_loads(Emitter *emitter, Ex e, bool only_constants, int registers) {
-    start_loads(&(EarlyLoads){emitter, {emitter->pool}, only_constants, registers}, e);
+void emit_loads(Emitter *emitter, Ex e, bool before_wait, int registers) {
+    start_loads(&(EarlyLoads){emitter, {emitter->pool}, before_wait, registers}, e);
 }
 
 void emit_store_address(Emitter *emitter, Buffer *buffer, Ex address) {

@@ -10,6 +10,7 @@ enum {
     FEW_CHANNELS = 16, // with fewer, the other forms compete
     MAX_TAPS = 256,    // with more, only the unfolded form does
     MAX_EXTENT = 1 << 30,
+    INPUT_REGISTERS = 16,  // for what one granule of the input loads ahead
     OUTPUT_REGISTERS = 32, // for what one unit of the output loads ahead
 };
 
@@ -37,7 +38,7 @@ static bool can_copy(const Emitter *emitter, const Step *step, Ex granule) {
 }
 
 // Ends a function that returns an operand's lanes as the product's elements.
-static void return_elements(Emitter *emitter, const Step *step, Ex value, const char *signature) {
+static void return_elements(Emitter *emitter, const Step *step, Ex value) {
     const Lanes lanes = emit(emitter, value);
     const int fault = step->product.overflow_fault;
     if (fault) emitter->source->overflow_fault = fault;
@@ -45,7 +46,6 @@ static void return_elements(Emitter *emitter, const Step *step, Ex value, const 
     for (int i = 0; i < emitter->lanes; i++)
         text_append(&emitter->code, "%s(%s), ", fault ? "m.overflow.watch" : "", lanes[i]);
     text_append(&emitter->code, "});\n");
-    emitter_finish(emitter, pool_format(emitter->pool, "Stored<Element, %d> %s", emitter->lanes, signature));
 }
 
 static void write_input(Source *source, const Step *step, const Tiling *t) {
@@ -59,10 +59,19 @@ static void write_input(Source *source, const Step *step, const Tiling *t) {
     const Ex granule = input_granule(emitter, step, extents);
     const bool copied = can_copy(emitter, step, granule);
     source_define(source, "INPUT_IS_COPIED", copied);
-    source_define(source, "INPUT_BATCH", p->input_loads > 4 ? 2 : 4);
+    source_define(source, "INPUT_BATCH", p->input_loads > 2 ? 4 : 8);
     if (!copied) {
-        return_elements(emitter, step, granule,
-                        "compute_input(Memory &m, int group, int image, int y, int x, int granule)");
+        emit_loads(emitter, granule, true, 0);
+        const char *prepare = emitter_cut(emitter);
+        emit_loads(emitter, granule, false, INPUT_REGISTERS);
+        const char *fetch = emitter_cut(emitter);
+        return_elements(emitter, step, granule);
+        text_append(&source->body,
+                    "struct Input {%s\n"
+                    "    METHOD void prepare(Memory &m, int group, int image, int y, int x, int granule) {%s    }\n"
+                    "    METHOD void fetch(Memory &m) {%s    }\n"
+                    "    METHOD auto finish(Memory &m) {%s    }\n};\n\n",
+                    emitter->declarations.at, prepare, fetch, emitter->code.at);
         return;
     }
     const Place place = emit_place(emitter, granule, 0);
@@ -123,8 +132,9 @@ static void write_weights(Source *source, const Step *step, const Tiling *t) {
         Emitter *emitter = emitter_start(source, (int)extents[ELEMENT]);
         for (int i = 0; i < ELEMENT; i++) at[i] = emit_input(emitter, extents[i], names[i]);
         at[ELEMENT] = emitter->lane;
-        return_elements(emitter, step, fragment_weight(step, t, at),
-                        "compute_weights(Memory &m, int strip, int slice, int step, int piece, int thread)");
+        return_elements(emitter, step, fragment_weight(step, t, at));
+        emitter_finish(emitter,
+                       "auto compute_weights(Memory &m, int strip, int slice, int step, int piece, int thread)");
         return;
     }
     // One variable runs over a whole step, which gives the evaluator long rows.

@@ -77,47 +77,59 @@ struct Copy {
 OP_FUNCTION char *patch_of(int chunk) { return shared_memory() + chunk % PATCHES * PATCH_BYTES; }
 
 #if INPUT_IS_COPIED
-OP_FUNCTION void prepare_input(Memory &m, const Worker &p) {
+struct Inputs {
+    METHOD void prepare(Memory &m, const Worker &p) {
 #pragma unroll
-    for (int i = 0; i < COPIES && i < 12; i++) {
-        const Copy copy(p, i, 0);
-        const Element *from;
-        compute_now(locate_input(m, p.group, p.image, copy.y, copy.x, copy.granule, from));
-        compute_now(from);
-        compute_now(copy.offset);
+        for (int i = 0; i < COPIES && i < 12; i++) {
+            const Copy copy(p, i, 0);
+            const Element *from;
+            compute_now(locate_input(m, p.group, p.image, copy.y, copy.x, copy.granule, from));
+            compute_now(from);
+            compute_now(copy.offset);
+        }
     }
-}
 
-OP_FUNCTION void bring_input(Memory &m, const Worker &p, int chunk) {
+    METHOD void bring(Memory &m, const Worker &p, int chunk) {
 #pragma unroll
-    for (int i = 0; i < COPIES; i++) {
-        const Copy copy(p, i, chunk);
-        const Element *from;
-        const bool wanted = locate_input(m, p.group, p.image, copy.y, copy.x, copy.granule, from);
-        if (copy.exists) copy_async(patch_of(chunk) + copy.offset, from, wanted);
+        for (int i = 0; i < COPIES; i++) {
+            const Copy copy(p, i, chunk);
+            const Element *from;
+            const bool wanted = locate_input(m, p.group, p.image, copy.y, copy.x, copy.granule, from);
+            if (copy.exists) copy_async(patch_of(chunk) + copy.offset, from, wanted);
+        }
     }
-}
+};
 #else
-OP_FUNCTION void prepare_input(Memory &, const Worker &p) { compute_now(Copy(p, 0, 0).offset); }
+// Granules go in batches, all loads before the stores, which the compiler must assume to overlap them.
+struct Inputs {
+    static constexpr int BATCH = COPIES < INPUT_BATCH ? COPIES : INPUT_BATCH;
+    Input inputs[BATCH];
 
-// A batch of loads goes before its stores, which the compiler must assume to overlap them.
-OP_FUNCTION void bring_input(Memory &m, const Worker &p, int chunk) {
-    constexpr int BATCH = COPIES < INPUT_BATCH ? COPIES : INPUT_BATCH;
-#pragma unroll 1
-    for (int first = 0; first < COPIES; first += BATCH) {
-        Stored<Element, GRANULE / sizeof(Element)> granules[BATCH];
+    METHOD void prepare(Memory &m, const Worker &p, int chunk = 0, int first = 0) {
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
             const Copy copy(p, first + i, chunk);
-            granules[i] = compute_input(m, p.group, p.image, copy.y, copy.x, copy.granule);
-        }
-#pragma unroll
-        for (int i = 0; i < BATCH; i++) {
-            const Copy copy(p, first + i, chunk);
-            if (copy.exists) granules[i].store((Element *)(patch_of(chunk) + copy.offset));
+            inputs[i].prepare(m, p.group, p.image, copy.y, copy.x, copy.granule);
+            compute_now(copy.offset);
         }
     }
-}
+
+    METHOD void bring(Memory &m, const Worker &p, int chunk) {
+        constexpr int UNROLLED = COPIES <= 2 * BATCH ? 2 : 1;
+#pragma unroll UNROLLED
+        for (int first = 0; first < COPIES; first += BATCH) {
+            if (chunk || first) prepare(m, p, chunk, first);
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) inputs[i].fetch(m);
+#pragma unroll
+            for (int i = 0; i < BATCH; i++) {
+                const Copy copy(p, first + i, chunk);
+                const auto granule = inputs[i].finish(m);
+                if (copy.exists) granule.store((Element *)(patch_of(chunk) + copy.offset));
+            }
+        }
+    }
+};
 #endif
 
 // The weights. A warp keeps the next RING steps in registers, or else the block keeps them all in shared memory.
@@ -232,8 +244,8 @@ OP_FUNCTION void locate_rows(const Worker &p, unsigned (&rows)[ROW_TILES]) {
     }
 }
 
-OP_FUNCTION void sum_chunks(Memory &m, const Worker &p, const unsigned (&rows)[ROW_TILES], Weights &weights,
-                            Sums &sums) {
+OP_FUNCTION void sum_chunks(Memory &m, const Worker &p, const unsigned (&rows)[ROW_TILES], Inputs &inputs,
+                            Weights &weights, Sums &sums) {
     constexpr int UNROLLED_STEPS = STEPS_ARE_UNROLLED ? CHUNK_STEPS : 1;
 #pragma unroll 1
     for (int first = 0; first < CHUNKS; first += UNROLLED_CHUNKS)
@@ -243,7 +255,7 @@ OP_FUNCTION void sum_chunks(Memory &m, const Worker &p, const unsigned (&rows)[R
             if (CHUNKS % UNROLLED_CHUNKS && chunk >= CHUNKS) break;
             wait_for_copies<CHUNKS_AHEAD - 1>();
             __syncthreads();
-            if (chunk + CHUNKS_AHEAD < CHUNKS) bring_input(m, p, chunk + CHUNKS_AHEAD);
+            if (chunk + CHUNKS_AHEAD < CHUNKS) inputs.bring(m, p, chunk + CHUNKS_AHEAD);
             commit_copies();
 #pragma unroll UNROLLED_STEPS
             for (int step = 0; step < CHUNK_STEPS; step++) {
@@ -279,11 +291,11 @@ OP_FUNCTION void prepare_output(Memory &m, const Worker &p, int own, Output &out
     output.prepare(m, p.group, p.image, p.y + y, p.x + kept - y * TILE_X, vector, wanted);
 }
 
-constexpr int PART_LANES = LANES < 4 ? LANES : 4, PARTS = LANES / PART_LANES;
+constexpr int PART_LANES = LANES < 4 ? LANES : 4, PARTS = LANES / PART_LANES, PART_BYTES = WARP * PART_LANES * 4;
 
-OP_FUNCTION float *partial_sum(const Worker &p, int slice, int unit, int part) {
-    return (float *)shared_memory() +
-           ((((slice * TILE_WARPS + p.tile_warp) * UNITS + unit) * PARTS + part) * WARP + p.lane) * PART_LANES;
+// Where a thread's partial sums of a unit start in shared memory.
+OP_FUNCTION unsigned partial_sum(const Worker &p, int slice, int unit) {
+    return ((slice * TILE_WARPS + p.tile_warp) * UNITS + unit) * PARTS * PART_BYTES + p.lane * (PART_BYTES / WARP);
 }
 
 OP_FUNCTION void share_sums(const Worker &p, const Sums &sums) {
@@ -297,19 +309,20 @@ OP_FUNCTION void share_sums(const Worker &p, const Sums &sums) {
             Stored<float, PART_LANES> stored;
 #pragma unroll
             for (int i = 0; i < PART_LANES; i++) stored.words[i] = __float_as_uint(values[part * PART_LANES + i]);
-            stored.store(partial_sum(p, p.slice, unit, part));
+            stored.store((float *)(shared_memory() + partial_sum(p, p.slice, 0) + (unit * PARTS + part) * PART_BYTES));
         }
     }
     __syncthreads();
 }
 
-OP_FUNCTION void add_slices(const Worker &p, int unit, float (&values)[LANES]) {
+OP_FUNCTION void add_slices(const Worker &p, int own, float (&values)[LANES]) {
+    const char *from = shared_memory() + partial_sum(p, 0, p.slice) + own * SLICES * PARTS * PART_BYTES;
 #pragma unroll
     for (int slice = 0; slice < SLICES; slice++)
 #pragma unroll
         for (int part = 0; part < PARTS; part++) {
             Stored<float, PART_LANES> stored;
-            stored.load(partial_sum(p, slice, unit, part), true, 0);
+            stored.load((const float *)(from + ((slice * TILE_WARPS * UNITS * PARTS) + part) * PART_BYTES), true, 0);
 #pragma unroll
             for (int i = 0; i < PART_LANES; i++) {
                 float &value = values[part * PART_LANES + i];
@@ -325,7 +338,9 @@ OP_FUNCTION void compute(Memory &m) {
     if (WEIGHTS_ARE_PACKED) weights.start(m, p);
     unsigned rows[ROW_TILES];
     locate_rows(p, rows);
-    prepare_input(m, p);
+    Inputs inputs;
+    inputs.prepare(m, p);
+    if (SLICES > 1) compute_now(partial_sum(p, p.slice, 0)), compute_now(partial_sum(p, 0, p.slice));
     Output outputs[OWN_UNITS];
 #pragma unroll
     for (int own = 0; own < OWN_UNITS && OUTPUT_IS_EARLY; own++) prepare_output(m, p, own, outputs[own]);
@@ -333,7 +348,7 @@ OP_FUNCTION void compute(Memory &m) {
     wait_for_inputs();
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS_AHEAD; chunk++) {
-        bring_input(m, p, chunk);
+        inputs.bring(m, p, chunk);
         commit_copies();
     }
     if (!WEIGHTS_ARE_PACKED) weights.start(m, p);
@@ -342,7 +357,7 @@ OP_FUNCTION void compute(Memory &m) {
     if (!STARTS_DEPENDENTS_EARLY) start_dependents();
 
     Sums sums = {};
-    sum_chunks(m, p, rows, weights, sums);
+    sum_chunks(m, p, rows, inputs, weights, sums);
 
     if (SLICES > 1) share_sums(p, sums);
     constexpr int BATCH = 4;
@@ -357,7 +372,7 @@ OP_FUNCTION void compute(Memory &m) {
         if ((own + 1) * SLICES > UNITS && unit >= UNITS) break;
         float values[LANES];
         if (SLICES > 1)
-            add_slices(p, unit, values);
+            add_slices(p, own, values);
         else
             take_unit(sums, own, values);
         outputs[own].finish(m, values);

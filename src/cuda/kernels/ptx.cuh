@@ -78,9 +78,15 @@ static __device__ __forceinline__ float min_or_nan(float a, float b) {
 #endif
 }
 
-// Has the compiler compute a value here, such as before wait_for_inputs(), and not where it is first needed.
-static __device__ __forceinline__ void compute_now(unsigned value) { asm volatile("" ::"r"(value)); }
-static __device__ __forceinline__ void compute_now(const void *value) { asm volatile("" ::"l"(value)); }
+// Has a value computed here, such as before wait_for_inputs(), and not where it is first needed. The assembler moves
+// whatever has no visible use, so the value decides whether to signal a performance counter, which is harmless.
+static __device__ __forceinline__ void compute_now(unsigned value) {
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, %1; @p pmevent 1; }" ::"r"(value), "r"(~gridDim.x));
+}
+
+static __device__ __forceinline__ void compute_now(const void *value) {
+    asm volatile("{ .reg .pred p; setp.eq.u64 p, %0, %1; @p pmevent 1; }" ::"l"(value), "l"((size_t)gridDim.x));
+}
 
 static __device__ __forceinline__ void prefetch_to_l2(const void *line) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(line));

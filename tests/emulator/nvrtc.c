@@ -127,7 +127,7 @@ static bool run_host_compiler(nvrtcProgram program) {
         "-nostdlib", "-fno-exceptions", "-fno-rtti", "-fno-gnu-unique", "-fno-strict-aliasing", "-fno-math-errno",
         "-fno-semantic-interposition", "-fsanitize=alignment", "-fsanitize-trap=alignment",
         "-ftrivial-auto-var-init=pattern", architecture, "-I.", "-xc++", (DEVICE_HEADERS "/module.cuh"), "-xnone",
-        STAND_IN_DRIVER, "-lm", "-o", "kernel.so", nullptr};
+        STAND_IN_DRIVER, "-lm", "-lgcc", "-o", "kernel.so", nullptr};
     // clang-format on
 
     // The compiler needs only PATH, and must not inherit a preloaded sanitizer.

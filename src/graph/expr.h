@@ -143,7 +143,8 @@ bool ex_linear_in(Ex e, Ex variable, int64_t *factor);
 bool ex_multiple_of(Ex e, int64_t divisor);
 // Every distinct expression in `roots` (nulls are skipped), each after its args.
 ExList ex_nodes(Pool *pool, int count, const Ex *roots);
-// Rebuilds `e` from the leaves up. `visit` gets each rebuilt expression and returns it or its replacement.
+// Rebuilds `e` from the leaves up. `visit` gets each rebuilt expression that kept its operation, and returns it or its
+// replacement.
 Ex ex_rewrite(Ex e, Ex (*visit)(void *context, Ex e), void *context);
 // Replaces the variables `from` by `to`, all at once. Constants in `from` are skipped.
 Ex ex_substitute(Ex e, int count, const Ex *from, const Ex *to);

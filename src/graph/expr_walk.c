@@ -70,7 +70,8 @@ static Ex rewrite(Rewrite *r, Ex e) {
         result = rewrite(r, result);
     } else {
         result = changed ? rebuild(e, args) : e;
-        if (r->visit) result = r->visit(r->context, result);
+        // One that was simplified may have become a part of itself, which has been visited already.
+        if (r->visit && result->op == e->op) result = r->visit(r->context, result);
     }
     table_set(&r->done, e, result);
     return result;

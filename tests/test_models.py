@@ -33,7 +33,7 @@ TRAINED = {
     "squeezenet_fp16": Trained(224, 224, (104, 117, 123), dtype=np.float16, photos=("skimage_coffee",)),
     "ultraface_rfb_320": Trained(320, 240, 127, 128, cv2.IMREAD_COLOR_RGB),
     # Small faces and a large one. Where a stride finds none, ONNX Runtime's sigmoid is off by more than the tolerance.
-    "yunet_n_dynamic": Trained(512, 448, photos=("max_pilots", "skimage_astronaut")),
+    "yunet_n_dynamic": Trained(640, 576, photos=("max_pilots", "skimage_astronaut")),
     "ch_ppocr_mobile_v2.0_cls_infer": Trained(192, 48, 127.5, 127.5),
     "yolox_nano": Trained(416, 416, photos=("max_dog-human",), parts=(np.s_[..., :BOX_ROWS], np.s_[..., BOX_ROWS:])),
 }

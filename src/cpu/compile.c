@@ -173,10 +173,17 @@ static void address(Compiler *c, Scope *scope, Linear sum, Instruction *access) 
     access->lanes = linear ? lanes : start->lanes;
 }
 
-static Instruction *compile_load(Compiler *c, Scope *scope, Ex e) {
+// Where the condition `wanted`, if given, is 0, it gives 0 by aiming outside the buffer.
+static Instruction *compile_load(Compiler *c, Scope *scope, Ex e, Instruction *wanted) {
     assert(e->count == 1);
     Instruction load = {DO_LOAD, .kind = e->kind, .size = stoker_type_size(e->buffer->type), .buffer = e->buffer};
     address(c, scope, linear_of(e->args), &load);
+    if (wanted) {
+        Instruction *outside = constant(c, INTEGER, INT64_MIN / 2);
+        load.args[0] = apply(c, (Instruction){DO_COMPUTE, EX_SELECT, .args = {wanted, load.args[0], outside}});
+        load.shape |= wanted->shape;
+        load.scope = load.args[0]->scope;
+    }
     return recode(c, DO_UNPACK, append(c, load), e->buffer->type);
 }
 
@@ -236,7 +243,7 @@ static Instruction *compile_anew(Compiler *c, Scope *scope, Ex e) {
     case EX_CONSTANT: return compile_constant(c, e);
     case EX_VARIABLE: return compile_variable(c, scope, e);
     case EX_SUM: return compile_sum(c, scope, linear_of(&e), nullptr);
-    case EX_LOAD: return compile_load(c, scope, e);
+    case EX_LOAD: return compile_load(c, scope, e, nullptr);
     case EX_REDUCE: return compile_reduction(c, scope, e);
     case EX_ACCUMULATOR:
         return append(c, (Instruction){DO_SUMS, .kind = FLOAT, .shape = BY_BOTH, .scope = c->rows, .lanes = c->top});
@@ -245,6 +252,13 @@ static Instruction *compile_anew(Compiler *c, Scope *scope, Ex e) {
     case EX_CHECK:
         apply(c, (Instruction){DO_CHECK, .integer = e->integer, .args = {compile(c, scope, e->args[0])}});
         return compile(c, scope, e->args[1]);
+    case EX_SELECT:
+        // Padding with zeros is decided once a row.
+        if (e->args[1]->op == EX_LOAD && e->args[2]->op == EX_CONSTANT && !e->args[2]->integer) {
+            Instruction *inside = compile(c, scope, e->args[0]);
+            if (!(inside->shape & BY_LANE)) return compile_load(c, scope, e->args[1], inside);
+        }
+        break;
     default: break;
     }
     assert(e->op != EX_SYMBOL);

@@ -25,10 +25,23 @@ INLINE bool is_dense(const Access *access) {
     return !differences;
 }
 
+// Rows are often a vector or two, for which a call to memcpy() would cost more than the copy.
+INLINE void copy_row(char *restrict to, const char *restrict from, int64_t bytes) {
+    enum { CHUNK = 64 };
+    if (bytes < CHUNK) {
+        memcpy(to, from, (size_t)bytes);
+        return;
+    }
+    for (int64_t at = 0; at < bytes; at += CHUNK) {
+        const int64_t start = min64(at, bytes - CHUNK);
+        memcpy(to + start, from + start, CHUNK);
+    }
+}
+
 INLINE void copy_strided(int64_t size, int64_t count, char *restrict to, int64_t to_stride, const char *restrict from,
                          int64_t from_stride) {
     if (to_stride == 1 && from_stride == 1)
-        memcpy(to, from, (size_t)(count * size));
+        copy_row(to, from, count * size);
     else
         for (int64_t i = 0; i < count; i++)
             memcpy(to + (i * to_stride * size), from + (i * from_stride * size), (size_t)size);

@@ -68,7 +68,7 @@ struct Scope {
     Scope *parent;
     int depth;
     int count;
-    const Ex *variables;  // those that it binds
+    const Ex *variables;  // while compiling: those that it binds
     Instruction *counter; // the DO_GIVEN of its one variable, unless it loops over rows
     int64_t extent;
     int64_t width; // the lanes that it takes at a time, if it loops over lanes

@@ -5,7 +5,8 @@
 #include "cpu/code.h"
 
 enum {
-    FEWEST_LANES = 8,     // a shorter last variable is better off among the rows
+    FEWEST_LANES = 8,     // a shorter variable is better off among the rows
+    MOST_SKIPPED = 64,    // points of such variables after the lanes
     MOST_LANES = 256,     // so that a block has a few rows to share what varies by lane alone
     FEWEST_FOLDED = 64,   // a shorter reduction does not repay combining its lanes
     LONGEST_SUM = 1024,   // terms that are added one by one in float; more are added in double
@@ -291,9 +292,8 @@ static void assign_slots(Compiler *c, const Scope *scope) {
         if ((*i)->shared) release(c, *i);
 }
 
-// Whether the lanes are better spent on the output's last variable than on those of its reductions.
+// Whether the lanes are better spent on one of the output's variables than on those of its reductions.
 static bool suits_lanes(Compiler *c, Ex value, Ex variable) {
-    if (ex_extent(variable) < FEWEST_LANES) return false;
     const ExList nodes = ex_nodes(c->scratch, value->has_reduce, &value);
     FOR_EACH (node, nodes) {
         const int folded = (*node)->op == EX_REDUCE ? folded_variable(c, *node) : 0;
@@ -304,14 +304,25 @@ static bool suits_lanes(Compiler *c, Ex value, Ex variable) {
     return true;
 }
 
+// The place of the variable whose values are the lanes, or -1.
+static int choose_lanes(Compiler *c, const KernelSource *source) {
+    int axis = source->rank - 1;
+    if (source->epilogue) return axis;
+    for (int64_t skipped = 1; axis >= 0 && ex_extent(source->variables[axis]) < FEWEST_LANES; axis--) {
+        skipped *= ex_extent(source->variables[axis]);
+        if (skipped > MOST_SKIPPED) return -1;
+    }
+    return axis >= 0 && suits_lanes(c, source->value, source->variables[axis]) ? axis : -1;
+}
+
 Kernel kernel_compile(Pool *pool, const KernelSource *source) {
     Compiler c = {pool, pool_child(pool), .widest = 1};
-    int rank = source->rank;
-    while (!source->epilogue && rank && source->variables[rank - 1]->op != EX_VARIABLE) rank--;
-    const bool lanes = source->epilogue || (rank && suits_lanes(&c, source->value, source->variables[rank - 1]));
-    rank -= lanes;
-    c.top = open_loop(&c, nullptr, lanes ? &source->variables[rank] : nullptr, lanes);
-    c.rows = open_scope(&c, c.top, rank, source->variables);
+    const int lanes = choose_lanes(&c, source);
+    ExList others = {};
+    for (int i = 0; i < source->rank; i++)
+        if (i != lanes) PUSH(c.scratch, others, source->variables[i]);
+    c.top = open_loop(&c, nullptr, lanes >= 0 ? &source->variables[lanes] : nullptr, lanes >= 0);
+    c.rows = open_scope(&c, c.top, (int)others.count, others.at);
 
     Instruction *value = convert(&c, compile(&c, c.rows, source->value), kind_of(source->type));
     value = recode(&c, DO_PACK, value, source->type);
@@ -325,11 +336,11 @@ Kernel kernel_compile(Pool *pool, const KernelSource *source) {
     append(&c, store);
     append(&c, (Instruction){DO_ROWS, .body = c.rows, .scope = c.top});
     assign_slots(&c, c.top);
-    pool_destroy(c.scratch);
 
     Code *code = NEW(pool, Code);
     *code = (Code){c.top, BLOCK / c.widest, (size_t)round_up((int64_t)(c.instructions * sizeof(void *)), 64)};
     Kernel kernel = {1, c.top->extent, c.cost, code->first_at + (c.slots * SLOT_BYTES), code};
-    for (int i = 0; i < rank; i++) kernel.rows *= ex_extent(source->variables[i]);
+    FOR_EACH (variable, others) kernel.rows *= ex_extent(*variable);
+    pool_destroy(c.scratch);
     return kernel;
 }

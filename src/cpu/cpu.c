@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "cpu/map.h"
 #include "cpu/product.h"
 #include "cpu/selection.h"
 #include "ops/selection.h"
@@ -16,7 +17,7 @@ typedef struct {
 } CpuDevice;
 
 typedef struct {
-    Kernel map;
+    HostMap map;
     const HostProduct *product;
 } Work;
 
@@ -80,7 +81,7 @@ static Status build_step(Pool *pool, CpuProgram *program, Step *step, Work *work
         if (status) return FAIL(status, "node '%s': %s", step->name, stoker_last_error());
     } else {
         const Ex value = step->kind == STEP_PRODUCT ? ex_rewrite(step->value, sum_in_place, step) : step->value;
-        work->map = kernel_compile(
+        work->map = host_map_compile(
             pool, &(KernelSource){value, step->rank, step->variables, step->writes.at[0]->type, step->address});
         scratch_need(&program->scratch, 0, work->map.scratch_bytes);
     }
@@ -121,8 +122,8 @@ static Status run(Runner *runner, const Binding *inputs, const Binding *outputs,
         void *out = memory_of(&team->memory, steps.at[i]->writes.at[0]).data;
         if (work->product)
             host_product_run(work->product, team, out);
-        else if (work->map.code)
-            team_run(team, &work->map, out);
+        else if (work->map.count)
+            host_map_run(&work->map, team, out);
         else
             run_selection(steps.at[i], team);
     }
@@ -143,8 +144,7 @@ Status cpu_evaluate(Pool *pool, Ex value, int rank, const Ex *variables, Type ty
     Pool *scratch = pool_child(pool);
     int64_t *strides = NEW_ARRAY(scratch, int64_t, (size_t)rank);
     for (int i = rank - 1; i >= 0; i--) strides[i] = i + 1 < rank ? strides[i + 1] * ex_extent(variables[i + 1]) : 1;
-    const Kernel kernel = kernel_compile(scratch, &(KernelSource){value, rank, variables, type, nullptr, strides});
-    team_run_once(scratch, nullptr, &kernel, out);
+    host_map_evaluate(scratch, nullptr, &(KernelSource){value, rank, variables, type, nullptr, strides}, out);
     pool_destroy(scratch);
     return STOKER_OK;
 }

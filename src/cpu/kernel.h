@@ -1,7 +1,7 @@
 // Kernels: an expression compiled for the block interpreter, which stores it at every point of some variables.
 //
-// The points form a table. Its lanes are the values of the last variable, and its rows those of all the others, in
-// row-major order. A kernel is immutable, so any number of threads may run parts of one.
+// The points form a table. Its lanes are the values of one of the last variables, and its rows those of all the others,
+// in row-major order. A kernel is immutable, so any number of threads may run parts of one.
 #pragma once
 
 #include <stdatomic.h>

@@ -10,6 +10,7 @@
 
 #include "cpu/blas.h"
 #include "cpu/code.h"
+#include "cpu/map.h"
 
 enum {
     VECTOR_FLOATS = 16,       // sums come in multiples of this; for other widths, some OpenBLAS kernels call malloc()
@@ -24,7 +25,7 @@ typedef struct {
     int64_t extents[PRODUCT_RANK], strides[PRODUCT_RANK];
     const Buffer *buffer; // that it lies in as it is, `offset` elements in
     const float *packed;  // or else its values, if they are constant
-    Kernel kernel;        // or else what writes them, `offset` elements into the shared scratch
+    HostMap map;          // or else what writes them, `offset` elements into the shared scratch
     int64_t offset;
 } Operand;
 
@@ -85,27 +86,28 @@ typedef struct {
 // Lays an operand out with its variables in `order`, the last padded to a multiple of `multiple`.
 static Status pack(Builder *builder, Operand *operand, Ex value, const Ex *variables, const int *order, int multiple) {
     Ex ordered[PRODUCT_RANK];
-    int64_t strides[PRODUCT_RANK];
+    Ex address = ex_integer(value->owner, 0);
     int64_t length = 1;
     for (int i = PRODUCT_RANK - 1; i >= 0; i--) {
         ordered[i] = variables[order[i]];
-        strides[i] = operand->strides[order[i]] = length;
+        operand->strides[order[i]] = length;
+        address = ex_add(address, ex_times(ordered[i], length));
         length = element_count(2, (int64_t[]){length, round_up(ex_extent(ordered[i]), multiple)});
         if (length < 0) return FAIL(STOKER_UNSUPPORTED, "a padded operand has more than 2^40 elements");
         multiple = 1;
     }
     length = round_up(length, VECTOR_FLOATS) + VECTOR_FLOATS; // a thin product reads whole vectors
-    operand->kernel =
-        kernel_compile(builder->pool, &(KernelSource){value, PRODUCT_RANK, ordered, STOKER_FLOAT32, nullptr, strides});
+    const KernelSource source = {value, PRODUCT_RANK, ordered, STOKER_FLOAT32, address};
     if (is_constant(builder->pool, value)) {
         float *packed = NEW_ARRAY(builder->pool, float, (size_t)length);
-        team_run_once(builder->pool, builder->workers, &operand->kernel, packed);
+        host_map_evaluate(builder->pool, builder->workers, &source, packed);
         operand->packed = packed;
         *builder->weight_bytes += (size_t)length * sizeof(float);
     } else {
+        operand->map = host_map_compile(builder->pool, &source);
         operand->offset = builder->shared;
         builder->shared += length;
-        scratch_need(builder->scratch, (size_t)builder->shared * sizeof(float), operand->kernel.scratch_bytes);
+        scratch_need(builder->scratch, (size_t)builder->shared * sizeof(float), operand->map.scratch_bytes);
     }
     return STOKER_OK;
 }
@@ -250,7 +252,7 @@ static const float *values_of(const Operand *operand, Team *team) {
     if (operand->packed) return operand->packed;
     if (operand->buffer) return (const float *)memory_of(&team->memory, operand->buffer).data + operand->offset;
     float *values = (float *)team->shared + operand->offset;
-    team_run(team, &operand->kernel, values);
+    host_map_run(&operand->map, team, values);
     return values;
 }
 

@@ -25,8 +25,3 @@ static inline void scratch_need(Scratch *scratch, size_t shared, size_t each) {
     if (shared > scratch->shared) scratch->shared = shared;
     if (each > scratch->each) scratch->each = aligned_bytes(each);
 }
-
-// Runs all of a kernel, on as many workers as its size repays.
-void team_run(Team *team, const Kernel *kernel, void *out);
-// Runs all of a kernel that reads constants alone, with scratch memory from a child of `pool`.
-void team_run_once(Pool *pool, Workers *workers, const Kernel *kernel, void *out);

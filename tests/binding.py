@@ -126,9 +126,13 @@ def library():
     return loaded
 
 
+def text(raw):
+    return raw.decode(errors="replace")
+
+
 def check(status):
     if status != OK:
-        raise Error(status, library().stoker_last_error().decode(errors="replace"))
+        raise Error(status, text(library().stoker_last_error()))
 
 
 def dtype_of(number):
@@ -154,13 +158,13 @@ def model_path(source):
 
 
 def inspect(source):
-    text = c_void_p()
+    made = c_void_p()
     with model_path(source) as path:
-        check(library().stoker_inspect(path, byref(text)))
+        check(library().stoker_inspect(path, byref(made)))
     try:
-        return json.loads(ctypes.string_at(text))
+        return json.loads(ctypes.string_at(made))
     finally:
-        ctypes.CDLL(None).free(text)
+        ctypes.CDLL(None).free(made)
 
 
 def make_options(device="cpu", precision="default", dims=None, threads=0):
@@ -208,13 +212,11 @@ class Model(Handle):
 
     def ports(self, getter):
         def shape(port):
-            return tuple(port.shape[i] if port.shape[i] >= 0 else port.dim_names[i].decode() for i in range(port.rank))
+            return tuple(port.shape[i] if port.shape[i] >= 0 else text(port.dim_names[i]) for i in range(port.rank))
 
         count = c_size_t()
         ports = getter(self.handle, byref(count))[: count.value]
-        return [
-            Port(p.name.decode(errors="replace"), dtype_of(p.type), shape(p) if p.rank >= 0 else None) for p in ports
-        ]
+        return [Port(text(p.name), dtype_of(p.type), shape(p) if p.rank >= 0 else None) for p in ports]
 
     def metadata(self, key):
         value = library().stoker_model_metadata(self.handle, key.encode())
@@ -313,7 +315,7 @@ class Session(Handle):
 
 
 def as_named_array(tensor, fenced):
-    name, shape = tensor.name.decode(errors="replace"), tensor.shape[: tensor.rank]
+    name, shape = text(tensor.name), tensor.shape[: tensor.rank]
     return name, fenced.read(name).view(dtype_of(tensor.type))[: int(np.prod(shape))].reshape(shape)
 
 

@@ -57,7 +57,11 @@ def attributes(**values):
 
 
 class Case:
-    """`oracle` is "reference" where ONNX Runtime departs from the standard. `keep` names further outputs."""
+    """`keep` names further outputs.
+
+    `oracle` is "reference" where ONNX Runtime departs from the standard, and a function of the operands for an opset
+    that older releases of both do not know.
+    """
 
     def __init__(self, text, *, opset=OPSET, oracle="runtime", keep=(), **operands):
         self.text, self.opset, self.oracle, self.keep, self.operands = text, opset, oracle, keep, operands
@@ -101,6 +105,8 @@ class Case:
 
     def expected(self):
         """ONNX Runtime's outputs, or those of ONNX's reference where it has no kernel for these types."""
+        if callable(self.oracle):
+            return {"y": self.oracle(*self.arrays.values())}
         model = self.model()
         names = [output.name for output in model.graph.output]
         if self.oracle == "runtime":

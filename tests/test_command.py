@@ -141,7 +141,8 @@ def test_an_output_that_is_a_link_stays_one(cli):
 
 
 RUN = ("run", "m.onnx", "--output", "out.npz", "--device", "cpu")
-NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "LD_LIBRARY_PATH": ""}
+# The path is read before the emulator is put on it.
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
 BAD_MODELS = {
     "No such file": None,
     "the file is empty": lambda model: b"",
@@ -212,7 +213,7 @@ def test_an_archive_is_not_taken_for_an_array(refused):
 
 
 def test_cuda_with_no_gpu_is_one_line(refused):
-    refused("GPU", *RUN, "--input", "x.npy", "--device", "cuda", env=NO_GPU)
+    refused("stoker: no ", *RUN, "--input", "x.npy", "--device", "cuda", env=NO_GPU)  # driver, or GPU
 
 
 def test_a_run_that_fails_leaves_the_old_output(refused, device):

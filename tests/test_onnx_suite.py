@@ -48,7 +48,8 @@ def run(model, inputs):
 def check(test):
     """Whether the test ran."""
     try:
-        binding.Model(test.model).close()
+        if not all(port.type.HasField("tensor_type") for port in test.model.graph.input):
+            binding.Model(test.model)
         for inputs, outputs in test.data_sets:
             found = run(test.model, as_arrays(test.model.graph.input, inputs))
             for name, wanted in as_arrays(test.model.graph.output, outputs).items():

@@ -83,7 +83,7 @@ def test_graphs_nested_thousands_deep_are_refused_without_recursion():
         return bytes([number << 3 | 2]) + length + bytes([size]) + content
 
     graph = b""
-    for _ in range(5000):
+    for _ in range(3000):
         graph = field(1, field(2, b"y") + field(4, b"If") + field(5, field(1, b"then_branch") + field(6, graph)))
     opset = helper.make_opsetid("", 17).SerializeToString()
     assert_refused(

@@ -35,7 +35,7 @@ CASES = [
         x=normal(1, 64, scale=3),
     ),
     together("Swish Swish<alpha=1.7>", x=(1, 33), opset=24, oracle="reference"),
-    together("Expm1 Log1p", x=uniform(-0.9, 2, 1, 33), opset=29, oracle="reference"),
+    together("Expm1 Log1p", x=uniform(-0.9, 2, 1, 33), opset=29, oracle=lambda x: np.r_[np.expm1(x), np.log1p(x)]),
     together("Sigmoid Tanh Relu HardSwish Abs Exp Floor", x=normal(1, 77, dtype=np.float16)),
     together("Sin Exp Tanh Sigmoid Abs Round", x=normal(1, 33, dtype=np.float64), oracle="reference"),
     together("IsNaN IsInf IsInf<detect_negative=0> IsInf<detect_positive=0>", x=EDGES[None]),

@@ -49,6 +49,7 @@ CASES = [
     Case("Gemm<transB=1>(a, B, C)", a=(1, 200), B=(50, 200), C=(50,)),
     Case("Gemm<transA=1, alpha=0.5, beta=-2.0>(a, b, c)", a=(37, 21), b=(37, 19), c=(21, 1)),
     Case("Gemm(A, b)", A=half(33, 40), b=half(40, 24)),
+    Case("Gemm<transA=1>(a, B, C)", a=(2, 9, 3), B=(9, 7), C=(2, 1, 7), opset=29, oracle=lambda a, b, c: a.mT @ b + c),
     Case("MatMul(a, B)", a=(2, 35, 64), B=(64, 72)),
     Case("MatMul(a, b)", a=(2, 1, 17, 23), b=(3, 23, 9)),
     Case("MatMul(a, b)", a=(515,), b=(2, 515, 5)),

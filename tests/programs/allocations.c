@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "stoker.h"
 
@@ -47,7 +48,10 @@ static bool is_the_drivers_own(void) {
 }
 
 [[gnu::no_sanitize("address", "undefined")]] static bool may_allocate(void) {
-    if (!watching || is_the_drivers_own() || counted++ != doomed) return true;
+    if (!watching) return true;
+    // Only the main thread's allocations fail, since the sanitizer does not survive that while it starts a thread.
+    if (doomed >= 0 ? gettid() != getpid() : is_the_drivers_own()) return true;
+    if (counted++ != doomed) return true;
     errno = ENOMEM;
     return false;
 }

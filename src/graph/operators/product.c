@@ -113,7 +113,7 @@ typedef struct {
 } Matrices;
 
 static bool is_transposed(const Node *node, int operand) {
-    return node_integer(node, operand ? "transB" : "transA", 0) != 0;
+    return node->inputs.at[operand]->rank > 1 && node_integer(node, operand ? "transB" : "transA", 0) != 0;
 }
 
 static Status matrix_shape(Graph *graph, Node *node) {
@@ -123,8 +123,7 @@ static Status matrix_shape(Graph *graph, Node *node) {
     TRY(rule_type(a, NUMBER_TYPES));
     TRY(rule_same_type(a, b));
     TRY(rule_same_type(a, c));
-    const bool gemm = node->op->variant == GEMM;
-    if (gemm ? a->rank != 2 || b->rank != 2 : a->rank < 1 || b->rank < 1)
+    if (a->rank < 1 || b->rank < 1 || (node->op->variant == GEMM && b->rank != 2))
         return FAIL(STOKER_INVALID, "%s and %s are not matrices", value_text(graph->pool, a),
                     value_text(graph->pool, b));
     const int ta = is_transposed(node, 0);
@@ -137,10 +136,10 @@ static Status matrix_shape(Graph *graph, Node *node) {
     TRY(rule_broadcast(&rank, dims, (int)max64(b->rank - 2, 0), b->dims));
     if (a->rank > 1) dims[rank++] = a->dims[a->rank - 2 + ta];
     if (b->rank > 1) dims[rank++] = b->dims[b->rank - 1 - tb];
-    if (c && c->rank > 2) return FAIL(STOKER_INVALID, "C has rank %d; expected at most 2", c->rank);
+    if (c && c->rank > rank) return FAIL(STOKER_INVALID, "C has rank %d; expected at most %d", c->rank, rank);
     for (int i = 0; c && i < c->rank; i++)
         if (!ex_is(c->dims[i], 1))
-            TRY(rule_same_dim(c->dims[i], dims[2 - c->rank + i], "the dimensions of C and the product", nullptr));
+            TRY(rule_same_dim(c->dims[i], dims[rank - c->rank + i], "the dimensions of C and the product", nullptr));
     rule_output(node->outputs.at[0], a->type, rank, dims);
     return STOKER_OK;
 }

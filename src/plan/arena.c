@@ -2,13 +2,20 @@
 // the quality: the largest go first, and those that end above the limit move forward for the next attempt.
 #include "plan/arena.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "graph/step.h"
 
 // Attempts stop when they have placed this many leases in all, though never before MIN_ATTEMPTS.
-enum { SEARCH_BUDGET = 200000, MIN_ATTEMPTS = 12, MAX_ATTEMPTS = 2000, CAREFUL_ATTEMPTS = 8 };
+enum { SEARCH_BUDGET = 200000, MIN_ATTEMPTS = 12, MAX_ATTEMPTS = 2000 };
+// The first attempts try to add no harmful waits, until they have looked at this many pairs of leases.
+enum { CAREFUL_ATTEMPTS = 48, CAREFUL_BUDGET = 1000000 };
+
+// The slacks that a placement asks of the waits that it adds, from the boldest wish to none.
+static const size_t WISHES[] = {SIZE_MAX, 12, 8, 6, 4, 3, 2, 1, 0};
+enum { NO_WISH = COUNT_OF(WISHES) - 1 };
 
 typedef struct {
     size_t from, to;
@@ -32,7 +39,8 @@ typedef struct {
     Pool *pool;
     const Arena *arena;
     size_t limit;
-    bool careful;   // avoid delays
+    size_t wish;    // the first of WISHES to try
+    double harm;    // of the waits that were added
     bool both_ends; // fill from the limit downwards too
     Turn *turns;
     size_t *offsets;
@@ -96,20 +104,37 @@ static void find_taken(Attempt *attempt, size_t node, Range span, const Lease *l
     find_taken(attempt, (2 * node) + 1, (Range){middle, span.to}, lease);
 }
 
-// Counts as taken the memory of earlier turns whose sharing would cause a delay across at most `reach` steps.
-static void find_delaying(Attempt *attempt, size_t turn, size_t reach) {
+// The slack of the wait that sharing memory between the leases of two turns would add.
+static size_t slack_between(const Attempt *attempt, size_t turn, size_t other_turn) {
     const Arena *arena = attempt->arena;
-    const size_t own = attempt->turns[turn].lease;
+    const size_t own = attempt->turns[turn].lease, other = attempt->turns[other_turn].lease;
+    const size_t earlier = arena->leases[other].first < arena->leases[own].first ? other : own;
+    const size_t later = earlier == own ? other : own;
+    if (arena->leases[later].first <= arena->leases[earlier].last) return SIZE_MAX;
+    return arena->slack(arena->context, earlier, later);
+}
+
+static Range memory_of(const Attempt *attempt, size_t turn) {
+    const size_t lease = attempt->turns[turn].lease;
+    return (Range){attempt->offsets[lease], attempt->offsets[lease] + attempt->arena->leases[lease].bytes};
+}
+
+// Counts as taken the memory of earlier turns whose sharing would add a wait with less slack than `wanted`.
+static void find_delaying(Attempt *attempt, size_t turn, size_t wanted) {
+    for (size_t i = 0; i < turn; i++)
+        if (slack_between(attempt, turn, i) < wanted) PUSH(attempt->pool, attempt->taken, memory_of(attempt, i));
+}
+
+// How bad the tightest wait is that the turn's memory adds.
+static double harm_of(const Attempt *attempt, size_t turn) {
+    const Range own = memory_of(attempt, turn);
+    double harm = 0;
     for (size_t i = 0; i < turn; i++) {
-        const size_t other = attempt->turns[i].lease;
-        const size_t earlier = arena->leases[other].first < arena->leases[own].first ? other : own;
-        const size_t later = earlier == own ? other : own;
-        const size_t end = arena->leases[earlier].last;
-        const size_t start = arena->leases[later].first;
-        if (start <= end || start - end > reach || !arena->delays(arena->context, earlier, later)) continue;
-        const size_t offset = attempt->offsets[other];
-        PUSH(attempt->pool, attempt->taken, (Range){offset, offset + arena->leases[other].bytes});
+        const Range other = memory_of(attempt, i);
+        const size_t slack = other.from < own.to && own.from < other.to ? slack_between(attempt, turn, i) : SIZE_MAX;
+        if (slack != SIZE_MAX) harm = fmax(harm, pow(1 + (double)slack, -2));
     }
+    return harm;
 }
 
 static int by_address(const void *a, const void *b) {
@@ -131,17 +156,17 @@ static size_t find_gap(Attempt *attempt, size_t bytes) {
     return attempt->both_ends && lowest && top + bytes <= attempt->limit ? attempt->limit - bytes : lowest;
 }
 
-// A wait for a step long past costs least, so distant delays are accepted first.
 static size_t choose_offset(Attempt *attempt, size_t turn) {
-    static const size_t reaches[] = {SIZE_MAX, 16, 4, 0};
     const Lease *lease = &attempt->arena->leases[attempt->turns[turn].lease];
-    for (size_t i = 0;; i++) {
-        const size_t reach = attempt->careful ? reaches[i] : 0;
+    for (size_t wish = attempt->wish;; wish++) {
         attempt->taken.count = 0;
         find_taken(attempt, 1, (Range){0, attempt->arena->steps}, lease);
-        if (reach) find_delaying(attempt, turn, reach);
+        if (wish < NO_WISH) find_delaying(attempt, turn, WISHES[wish]);
         const size_t offset = find_gap(attempt, lease->bytes);
-        if (!reach || offset + lease->bytes <= attempt->limit) return offset;
+        if (wish < NO_WISH && offset + lease->bytes > attempt->limit) continue;
+        // One that got less than was asked for goes earlier in the next attempt.
+        if (wish > attempt->wish && wish + 3 >= NO_WISH) attempt->turns[turn].priority *= 2;
+        return offset;
     }
 }
 
@@ -166,6 +191,7 @@ static size_t place_all(Attempt *attempt, unsigned *seed) {
         if (!lease->bytes) continue;
         const size_t offset = attempt->offsets[index] = choose_offset(attempt, turn);
         const size_t end = offset + lease->bytes;
+        if (attempt->wish < NO_WISH) attempt->harm += harm_of(attempt, turn);
         record(attempt, 1, (Range){0, arena->steps}, lease, (Range){offset, end});
         if (end > size) size = end;
         // The factor varies so that leases that push each other out do not take turns for ever.
@@ -190,18 +216,23 @@ size_t arena_place(Pool *pool, const Arena *arena) {
         by_time[i] = (Turn){(double)(arena->steps - arena->leases[i].first), i};
     }
 
-    const size_t careful = arena->delays ? CAREFUL_ATTEMPTS : 0;
+    const size_t careful = arena->slack ? CAREFUL_ATTEMPTS : 0;
     size_t best = SIZE_MAX;
+    double least_harm = INFINITY;
     unsigned seed = 1;
-    for (size_t i = 0; best > attempt.limit && i < MAX_ATTEMPTS; i++) {
-        if (i >= careful + MIN_ATTEMPTS && i * arena->count > SEARCH_BUDGET) break;
-        attempt.careful = i < careful;
+    for (size_t i = 0; i < MAX_ATTEMPTS; i++) {
+        const bool spent = i * arena->count > SEARCH_BUDGET;
+        const bool tired = i >= careful || i * arena->count * arena->count > CAREFUL_BUDGET;
+        if (best <= attempt.limit ? tired || least_harm == 0 : spent && i >= careful + MIN_ATTEMPTS) break;
+        attempt.wish = tired ? NO_WISH : i % (NO_WISH - 2);
+        attempt.harm = 0;
         // One attempt goes in the order of time, from both ends in turn: that always fits a chain, however long.
         attempt.both_ends = i == careful + 1;
         attempt.turns = attempt.both_ends ? by_time : by_size;
         const size_t size = place_all(&attempt, &seed);
-        if (size >= best) continue;
+        if (best <= attempt.limit ? size > attempt.limit || attempt.harm >= least_harm : size >= best) continue;
         best = size;
+        least_harm = attempt.harm;
         for (size_t j = 0; j < arena->count; j++) arena->leases[j].offset = attempt.offsets[j];
     }
     return best;

@@ -27,6 +27,8 @@ typedef struct {
     size_t live_bytes;
     uint64_t *ancestors; // for each step, a bit for each step that it waits for, directly or not
     size_t words;
+    size_t *before, *behind; // for each step, the longest chains of steps that it waits for and that wait for it
+    size_t longest;          // of all chains
 } Schedule;
 
 static void find_users(Schedule *schedule) {
@@ -113,12 +115,30 @@ static void reduce_needs(Schedule *schedule) {
     }
 }
 
-static bool sharing_delays(const void *context, size_t earlier, size_t later) {
-    const Schedule *schedule = context;
-    FOR_EACH (user, schedule->tenants.at[earlier]->users) {
-        if (!waits_for(schedule, schedule->arena.leases[later].first, *user)) return true;
+static void measure_chains(Schedule *schedule) {
+    size_t *before = schedule->before = NEW_ARRAY(schedule->pool, size_t, schedule->count);
+    size_t *behind = schedule->behind = NEW_ARRAY(schedule->pool, size_t, schedule->count);
+    for (size_t i = 0; i < schedule->count; i++) {
+        FOR_EACH (need, schedule->needs[i])
+            if (before[*need] >= before[i]) before[i] = before[*need] + 1;
+        if (before[i] >= schedule->longest) schedule->longest = before[i] + 1;
     }
-    return false;
+    for (size_t i = schedule->count; i-- > 0;)
+        FOR_EACH (need, schedule->needs[i])
+            if (behind[i] >= behind[*need]) behind[*need] = behind[i] + 1;
+}
+
+static size_t slack_of_sharing(const void *context, size_t earlier, size_t later) {
+    const Schedule *schedule = context;
+    const size_t writer = schedule->arena.leases[later].first;
+    size_t least = SIZE_MAX;
+    FOR_EACH (user, schedule->tenants.at[earlier]->users) {
+        if (waits_for(schedule, writer, *user)) continue;
+        const size_t chain = schedule->before[*user] + 2 + schedule->behind[writer];
+        const size_t slack = chain < schedule->longest ? schedule->longest - chain : 0;
+        if (slack < least) least = slack;
+    }
+    return least;
 }
 
 static void wait_for_shared_memory(Schedule *schedule) {
@@ -143,7 +163,8 @@ static size_t place_in_parallel(Schedule *schedule) {
     const Schedule deep = by_depth(schedule);
     if (deep.live_bytes <= schedule->live_bytes + (schedule->live_bytes / 2)) *schedule = deep;
     reduce_needs(schedule);
-    schedule->arena.delays = sharing_delays;
+    measure_chains(schedule);
+    schedule->arena.slack = slack_of_sharing;
     schedule->arena.context = schedule;
     const size_t bytes = arena_place(schedule->pool, &schedule->arena);
     wait_for_shared_memory(schedule);

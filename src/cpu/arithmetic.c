@@ -8,7 +8,7 @@ LOOSE(Float, float);
 LOOSE(Double, double);
 LOOSE(Integer, long long);
 
-#define EACH _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++)
+#define EACH INDEPENDENT for (int64_t i = 0; i < count; i++)
 
 [[gnu::always_inline]] static inline float power_of_two(uint32_t exponent) {
     const uint32_t bits = (exponent + 127U) << 23U;
@@ -144,7 +144,7 @@ void array_compute(const Instruction *how, int64_t count, void *out, const void 
 #define PACK(type, T, Wide)                                                                                            \
     case type: CONVERT(T, Wide, (T)); break;
 
-VECTORISED static void pack(Type type, int64_t count, void *out, const void *from) {
+VECTORISED void array_pack(Type type, int64_t count, void *out, const void *from) {
     switch (type) {
         NARROW_TYPES(PACK)
     default: CONVERT(uint8_t, Integer, (bool));
@@ -158,12 +158,9 @@ VECTORISED static void pack(Type type, int64_t count, void *out, const void *fro
         break;                                                                                                         \
     }
 
-VECTORISED static void unpack(Type type, int64_t count, void *out, const void *from) {
+VECTORISED void array_unpack(Type type, int64_t count, void *out, const void *from) {
     switch (type) {
         NARROW_TYPES(UNPACK)
     default: CONVERT(Integer, uint8_t, (bool));
     }
 }
-
-void array_pack(Type type, int64_t count, void *out, const void *values) { pack(type, count, out, values); }
-void array_unpack(Type type, int64_t count, void *out, const void *elements) { unpack(type, count, out, elements); }

@@ -5,13 +5,16 @@
 
 enum { ROW_MAJOR = 101, NOT_TRANSPOSED = 111 }; // from the CBLAS standard
 
-static void (*sgemm)(int order, int a_form, int b_form, int rows, int columns, int depth, float scale, const float *a,
-                     int a_pitch, const float *b, int b_pitch, float kept, float *out, int out_pitch);
+typedef void Sgemm(int order, int a_form, int b_form, int rows, int columns, int depth, float scale, const float *a,
+                   int a_pitch, const float *b, int b_pitch, float kept, float *out, int out_pitch);
+typedef void SetThreads(int count);
+
+static Sgemm *sgemm;
 
 static Status open_library(void) {
     void *library = dlopen("libopenblas.so.0", RTLD_NOW | RTLD_LOCAL);
-    void (*set_threads)(int) = library ? (typeof(set_threads))dlsym(library, "openblas_set_num_threads") : nullptr;
-    sgemm = set_threads ? (typeof(sgemm))dlsym(library, "cblas_sgemm") : nullptr;
+    SetThreads *set_threads = library ? (SetThreads *)dlsym(library, "openblas_set_num_threads") : nullptr;
+    sgemm = set_threads ? (Sgemm *)dlsym(library, "cblas_sgemm") : nullptr;
     if (!sgemm) return FAIL(STOKER_DEVICE, "products on the CPU need OpenBLAS (Debian's libopenblas0): %s", dlerror());
     // Our workers each multiply a tile and finish it while it is in their cache, so its own threads would only compete.
     set_threads(1);

@@ -7,11 +7,14 @@
 
 #include "cpu/kernel.h"
 
-// Compiles a function once for each level of vector instructions, to be chosen when the library is loaded.
+// VECTORISED compiles a function once for each level of vector instructions, to be chosen when the library is loaded.
+// INDEPENDENT says that no trip of the loop after it reads what another writes.
 #if defined(__x86_64__) && !defined(__clang__)
 #define VECTORISED [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
+#define INDEPENDENT _Pragma("GCC ivdep")
 #else
 #define VECTORISED
+#define INDEPENDENT
 #endif
 
 // An element of an array that may be a caller's, and so of any alignment.
@@ -86,8 +89,8 @@ typedef struct Code {
 
 // `op` of the `how` on `a`, `b` and `c`, which have the kinds of its args.
 void array_compute(const Instruction *how, int64_t count, void *out, const void *a, const void *b, const void *c);
-void array_pack(Type type, int64_t count, void *out, const void *values);
-void array_unpack(Type type, int64_t count, void *out, const void *elements);
+void array_pack(Type type, int64_t count, void *out, const void *from);
+void array_unpack(Type type, int64_t count, void *out, const void *from);
 
 // Elements of 1, 2, 4 or 8 bytes: row r of the block is at starts[r], and its lanes are `stride` elements apart.
 typedef struct {

@@ -1,5 +1,6 @@
 #include "cpu/map.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum {
@@ -76,6 +77,7 @@ static void share_out(Team *team, const Kernel *kernel, void *out) {
     const int64_t wanted = workers == 1 ? 1 : min64(real_to_integer(repaid), (int64_t)PARTS_A_WORKER * workers);
     // The longer side is cut, so that workers seldom store into one cache line.
     const int64_t across = kernel->lanes > kernel->rows ? min64(wanted, ceil_div(kernel->lanes, LEAST_LANES)) : 1;
+    assert(across > 0 && wanted / across > 0);
     Parts parts = {team, kernel, out, ceil_div(kernel->rows, wanted / across),
                    round_up(ceil_div(kernel->lanes, across), LEAST_LANES)};
     const int64_t count = ceil_div(kernel->rows, parts.rows) * ceil_div(kernel->lanes, parts.lanes);

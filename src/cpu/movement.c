@@ -76,11 +76,9 @@ INLINE const void *load(int64_t size, const Access *access, Binding from, char *
     return out;
 }
 
-VECTORISED static const void *load_any(const Access *access, Binding from, void *out) {
+VECTORISED const void *array_load(const Access *access, Binding from, void *out) {
     return BY_SIZE(load, access->size, access, from, out);
 }
-
-const void *array_load(const Access *access, Binding from, void *out) { return load_any(access, from, out); }
 
 INLINE void store(int64_t size, const Access *access, const char *block, char *to) {
     const Start *starts = access->starts;
@@ -94,11 +92,9 @@ INLINE void store(int64_t size, const Access *access, const char *block, char *t
             copy_strided(size, width, to + (starts[r] * size), stride, block + (r * width * size), 1);
 }
 
-VECTORISED static void store_any(const Access *access, const void *block, void *to) {
+VECTORISED void array_store(const Access *access, const void *block, void *to) {
     BY_SIZE(store, access->size, access, block, to);
 }
-
-void array_store(const Access *access, const void *block, void *to) { store_any(access, block, to); }
 
 INLINE void repeat_each(int64_t size, int64_t count, int64_t times, char *restrict out, const char *restrict from) {
     for (int64_t r = 0; r < count; r++) copy_strided(size, times, out + (r * times * size), 1, from + (r * size), 0);
@@ -118,7 +114,7 @@ void array_spread(size_t size, Shape shape, int64_t rows, int64_t width, void *o
         for (size_t r = 0; r < (size_t)rows; r++) memcpy((char *)out + (r * bytes), from, bytes);
 }
 
-VECTORISED static void count_up(int64_t first, int64_t place, int64_t extent, int64_t count, int64_t *out) {
+VECTORISED void array_count(int64_t first, int64_t place, int64_t extent, int64_t count, int64_t *out) {
     int64_t value = first / place % extent;
     for (int64_t done = 0, left = place - (first % place); done < count; left = place) {
         const int64_t run = min64(place == 1 ? extent - value : left, count - done);
@@ -129,8 +125,4 @@ VECTORISED static void count_up(int64_t first, int64_t place, int64_t extent, in
         value = place == 1 || value + 1 == extent ? 0 : value + 1;
         done += run;
     }
-}
-
-void array_count(int64_t first, int64_t place, int64_t extent, int64_t count, int64_t *out) {
-    count_up(first, place, extent, count, out);
 }

@@ -118,7 +118,7 @@ static Sample grow(World *w) {
     case 11: return SAMPLE(ex_max(ex_min(a.e, b.e), c.e), max64(min64(x[p], y[p]), c.values[p]));
     case 12: return SAMPLE(ex_mul(a.e, b.e), wrapping_multiply(x[p], y[p]));
     case 13: return SAMPLE(ex_div(a.e, ex_integer(w->exprs, divisor)), x[p] / divisor);
-    case 14: return SAMPLE(ex_cast(a.e, STOKER_INT8), (int8_t)x[p]);
+    case 14: return SAMPLE(ex_cast(a.e, STOKER_INT8), (uint8_t)x[p] - ((uint8_t)x[p] > INT8_MAX ? 256 : 0));
     case 15: return SAMPLE(ex_or(ex_not(a.e), ex_cast(b.e, STOKER_BOOL)), !x[p] || y[p]);
     case 16: // a reshape and its inverse
         return SAMPLE(ex_add(ex_times(ex_divide_by(a.e, divisor), divisor), ex_modulo_by(a.e, divisor)), x[p]);

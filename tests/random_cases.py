@@ -16,8 +16,8 @@ ROUND_CHANNELS, ODD_CHANNELS = [8, 16, 24, 32], [1, 2, 3, 5, 12, 19]
 
 
 class Builder:
-    def __init__(self, seed):
-        self.random = Random(seed)
+    def __init__(self, seed, dtype):
+        self.random, self.dtype = Random(seed), dtype
         self.lines, self.operands, self.shapes = [], {}, {}
 
     def case(self, **keywords):
@@ -39,12 +39,16 @@ class Builder:
 
     def input(self, shape, scale=1.0):
         name = f"x{len(self.operands)}"
-        self.operands[name], self.shapes[name] = normal(*shape, scale=scale), tuple(shape)
+        self.operands[name], self.shapes[name] = normal(*shape, dtype=self.dtype, scale=scale), tuple(shape)
         return name
 
     def weights(self, shape, depth=1):
         scale = depth**-0.5
-        return self.input(shape, scale) if self.between(0, 7) == 0 else self.constant(normal(*shape, scale=scale))
+        return (
+            self.input(shape, scale)
+            if self.between(0, 7) == 0
+            else self.constant(normal(*shape, dtype=self.dtype, scale=scale))
+        )
 
     def add(self, operator, inputs, *shapes, **settings):
         names = [f"v{len(self.lines)}_{i}" for i in range(len(shapes))]
@@ -159,7 +163,7 @@ class Builder:
     def norm(self, x, shape):
         if len(shape) < 2:
             return False
-        parameters = [self.constant(uniform(0.5, 1.5, shape[1])) for _ in range(4)]
+        parameters = [self.constant(uniform(0.5, 1.5, shape[1], dtype=self.dtype)) for _ in range(4)]
         return self.add("BatchNormalization", [x, *parameters], shape)
 
     def reduce(self, x, shape):
@@ -230,6 +234,7 @@ LAYERS = ["conv", "conv", "conv", "pool", "unary", "unary", "binary", "binary", 
 # What a kind of graph is made of, and its most nodes.
 KINDS = {
     "network": ([*LAYERS, *LAYERS, "conv_transpose", "slice", "pad"], 12),
+    "half": ([*LAYERS, "transpose", "matmul", "reduce"], 5),
     "moves": ([*MOVES, "binary"], 8),
     "mixed": ([*LAYERS, *MOVES, "conv_transpose", "matmul", "gemm", "reduce", "reduce"], 10),
     **{name: ([name], 1) for name in ("conv", "conv_transpose", "matmul", "gemm", "pool", "reduce")},
@@ -237,7 +242,7 @@ KINDS = {
 
 
 def random_case(kind, seed):
-    builder = Builder(f"{kind} {seed}")
+    builder = Builder(f"{kind} {seed}", np.float16 if kind == "half" else np.float32)
     methods, most = KINDS[kind]
     spatial = 2 if kind == "network" else builder.pick(1, 2, 2, 3)
     x = builder.input([builder.pick(1, 1, 2), builder.channels(), *builder.between(1, 16 // spatial + 1, spatial)])

@@ -19,6 +19,8 @@ LIMITS = re.compile(
 )
 # The suite feeds shapes, axes and the like as inputs, where exporters write constants.
 NEEDS_CONSTANTS = re.compile(r"depends on the values of the model's inputs|must be (a|the) constant")
+# It counts what ceil_mode adds as padding. ONNX Runtime and PyTorch do not, and test_operator_sweeps.py follows them.
+DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
 
 
 def as_arrays(ports, values):
@@ -66,6 +68,7 @@ def test_onnx_node_tests():
     """One test for them all, since making the suite takes longer than running it."""
     with warnings.catch_warnings(action="ignore"):
         suite = [test for test in collect_testcases() if {node.op_type for node in test.model.graph.node} <= SUPPORTED]
+    suite = [test for test in suite if test.name not in DISPUTED]
     passed, failures = 0, []
     for test in suite:
         try:
@@ -75,4 +78,4 @@ def test_onnx_node_tests():
     print(f"{passed} of {len(suite)} pass, and {len(suite) - passed - len(failures)} are refused")
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
-    assert passed > 900
+    assert passed > 1100

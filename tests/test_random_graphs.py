@@ -11,8 +11,10 @@ import binding
 from graphs import GPU_PRODUCT_TOLERANCES, assert_close
 from random_cases import KINDS, random_case
 
-# Rounding adds up along a chain of nodes.
-CHAIN_TOLERANCE = 1e-4
+
+def tolerance(case, *setting):
+    """Rounding adds up along a chain of nodes."""
+    return max(1e-4, 2 * case.tolerance(*setting))
 
 
 def seeds(count):
@@ -24,7 +26,7 @@ def test_the_cpu_agrees_with_onnx_runtime(kind):
     for seed in seeds(150):
         case = random_case(kind, seed)
         found = binding.run(case.model("free" if seed % 2 else "fixed"), case.inputs, threads=1 + seed % 3)
-        assert_close(found, case.expected(), CHAIN_TOLERANCE, f"of seed {seed}: {case}")
+        assert_close(found, case.expected(), tolerance(case), f"of seed {seed}: {case}")
 
 
 @pytest.mark.gpu
@@ -33,5 +35,6 @@ def test_the_gpu_agrees_with_the_cpu(kind, seed):
     case = random_case(kind, seed)
     precision = list(GPU_PRODUCT_TOLERANCES)[seed % 3]
     found = binding.run(case.model(), case.inputs, "gpu", device="cuda", precision=precision)
-    tolerance = max(CHAIN_TOLERANCE, 2 * case.tolerance("cuda", precision))
-    assert_close(found, binding.run(case.model(), case.inputs), tolerance, f"in {precision}: {case}")
+    assert_close(
+        found, binding.run(case.model(), case.inputs), tolerance(case, "cuda", precision), f"in {precision}: {case}"
+    )

@@ -150,3 +150,15 @@ def test_options_from_an_older_header_are_taken_and_from_a_newer_one_refused(blo
         options.size = size
         assert binding.library().stoker_model_load(bytes(block), options, ctypes.byref(handle)) == status
         binding.library().stoker_model_destroy(handle)
+
+
+@pytest.mark.gpu
+def test_a_run_that_overflows_float16_is_redone_wide():
+    case = Case("a = MatMul(x, U); b = Relu(a); MatMul(b, V)", x=(16, 16), U=(16, 16), V=(16, 16))
+    oracle = runtime_session(case.model())
+    with binding.Model(case.model(), "cuda", "fp16") as model:
+        # 15,000 overflows between the products, and a million on the way into the first.
+        for scale in (15e3, 1e6):
+            with model.session() as session:
+                for x in (case.inputs["x"] * np.float32(factor) for factor in (1, scale, 1)):
+                    assert_close(session.run({"x": x}), {"y": oracle.run(None, {"x": x})[0]}, 1e-2)

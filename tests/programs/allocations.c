@@ -31,7 +31,7 @@ void *next_memalign(size_t alignment, size_t size) NEXT(memalign);
 
 enum { MAX_FRAMES = 64, MAX_OUTPUTS = 8, ROOM = 1 << 20 };
 
-static atomic_bool watching;
+static atomic_bool watching, warm;
 static atomic_long counted;
 static long doomed = -1; // the allocation that fails
 
@@ -50,7 +50,7 @@ static bool is_the_drivers_own(void) {
 [[gnu::no_sanitize("address", "undefined")]] static bool may_allocate(void) {
     if (!watching) return true;
     // Only the main thread's allocations fail, since the sanitizer does not survive that while it starts a thread.
-    if (doomed >= 0 ? gettid() != getpid() : is_the_drivers_own()) return true;
+    if (doomed >= 0 ? gettid() != getpid() : warm && is_the_drivers_own()) return true;
     if (counted++ != doomed) return true;
     errno = ENOMEM;
     return false;
@@ -122,6 +122,7 @@ static stoker_status count_allocations(const char *path, const char *device, sto
     watching = true;
     if (!status) status = run_round(&subject, 0);
     const long cold = atomic_exchange(&counted, 0);
+    warm = true;
     for (size_t round = 0; !status && round < 5; round++) status = run_round(&subject, round);
     watching = false;
     printf("%ld %ld\n", cold, (long)counted);

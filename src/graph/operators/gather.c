@@ -1,5 +1,5 @@
-// Gather, GatherElements and GatherND. No index is used unchecked: a constant one is checked while lowering, any other
-// by a step of its own, which fails the run.
+// Gather, GatherElements, GatherND and ScatterND. No index is used unchecked: a constant one is checked while lowering,
+// any other by a step of its own, which fails the run.
 #include <inttypes.h>
 
 #include "graph/operators/rules.h"
@@ -166,9 +166,56 @@ static Status lower_gather_nd(Lowering *lowering, const Node *node) {
     return STOKER_OK;
 }
 
+static Status check_scatter(const Node *node) { return rule_choice(node, "reduction", "none", &(int){}); }
+
+// The updates have the shape that GatherND would give.
+static Status shape_scatter(Graph *graph, Node *node) {
+    const Value *x = node->inputs.at[0], *updates = node->inputs.at[2];
+    Value *y = node->outputs.at[0];
+    TRY(rule_same_type(x, updates));
+    TRY(shape_gather_nd(graph, node));
+    if (y->rank >= 0 && y->rank != updates->rank)
+        return FAIL(STOKER_INVALID, "the updates have rank %d; expected %d", updates->rank, y->rank);
+    for (int i = 0; i < y->rank; i++)
+        TRY(rule_same_dim(y->dims[i], updates->dims[i], "the dimensions of the updates and their places", nullptr));
+    rule_output(y, x->type, x->rank, x->dims);
+    return STOKER_OK;
+}
+
+// PyTorch exports an assignment to a slice, as in a detector's head, with indices that follow from shapes. They are
+// turned round here, into a table that gives each place its update or -1.
+static Status lower_scatter(Lowering *lowering, const Node *node) {
+    Buffer *x = rule_input(lowering, 0), *positions = rule_input(lowering, 1), *updates = rule_input(lowering, 2);
+    if (!positions->length) {
+        lower_bind(lowering, node->outputs.at[0], x);
+        return STOKER_OK;
+    }
+    if (positions->role != BUFFER_CONSTANT) return FAIL(STOKER_UNSUPPORTED, "the indices must be a constant");
+    const int last = positions->rank - 1, tuple = (int)positions->dims[last];
+    TRY(resolve_indices(lowering, tuple, x->dims, &positions));
+    const int64_t *given = positions->data, places = element_count(tuple, x->dims), count = positions->length / tuple;
+    int64_t *sources = NEW_ARRAY(lowering->pool, int64_t, (size_t)places);
+    for (int64_t place = 0; place < places; place++) sources[place] = -1;
+    for (int64_t update = 0; update < count; update++) {
+        int64_t place = 0;
+        for (int i = 0; i < tuple; i++) place = (place * x->dims[i]) + *given++;
+        sources[place] = update;
+    }
+    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
+    Ex source = lower_read(lowering, lower_constant(lowering, STOKER_INT64, tuple, x->dims, sources), out.index);
+    Ex index[MAX_RANK];
+    ex_unflatten(ex_clamp(source, 0, count - 1), last, positions->dims, index);
+    for (int i = last; i < updates->rank; i++) index[i] = out.index[i - last + tuple];
+    Ex kept = lower_read(lowering, x, out.index);
+    lower_define(lowering, node->outputs.at[0], &out,
+                 ex_select(ex_less(source, ex_like(source, 0)), kept, lower_read(lowering, updates, index)));
+    return STOKER_OK;
+}
+
 const Operator gather_operators[] = {
     {"Gather", 2, 2, 1, "axis:i", shape_gather, lower_gather},
     {"GatherElements", 2, 2, 1, "axis:i", shape_gather_elements, lower_gather, .variant = 1},
     {"GatherND", 2, 2, 1, "batch_dims:i", shape_gather_nd, lower_gather_nd},
+    {"ScatterND", 3, 3, 1, "reduction:s", shape_scatter, lower_scatter, check_scatter},
     {},
 };

@@ -2,9 +2,9 @@
 
     Case("a = Conv<pads=[1,1,1,1]>(x, W); Relu(a)", x=(1, 3, 8, 8), W=(4, 3, 3, 3))
 
-Nodes are in ONNX's own syntax. The last may leave out "y =". Every value that no node reads is an output. An operand with
-a capital name is a constant, and any other is an input. A tuple is the shape of normal float32 values, a function draws
-from the generator that it is given, and numbers and lists are int64 or float32.
+Nodes are in ONNX's own syntax. The last may leave out "y =". Every value that no node reads is an output. An operand
+with a capital name is a constant, and any other is an input. A tuple is the shape of normal float32 values, a function
+draws from the generator that it is given, and numbers and lists are int64 or float32.
 """
 
 import functools

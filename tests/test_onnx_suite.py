@@ -15,7 +15,8 @@ from operator_cases import CASES
 SUPPORTED = {node.op_type for case in CASES for node in case.nodes}
 # What docs/limits.md and docs/operators.md rule out.
 LIMITS = re.compile(
-    r"is (string|uint64|bfloat16|float[468]e\w+|u?int[24]|a sequence|optional)|cast to ONNX's type|reduction is|training.mode|opset \d is"
+    r"is (string|uint64|bfloat16|float[468]e\w+|u?int[24]|a sequence|optional)"
+    r"|cast to ONNX's type|reduction is|training.mode|opset \d is"
 )
 # The suite feeds shapes, axes and the like as inputs, where exporters write constants.
 NEEDS_CONSTANTS = re.compile(r"depends on the values of the model's inputs|must be (a|the) constant")

@@ -1,4 +1,4 @@
-"""Every combination of the attributes that decide an operator's geometry. The executors share that, so the CPU will do."""
+"""Every combination of the attributes that decide an operator's geometry. Both executors share that code."""
 
 import itertools
 

@@ -34,7 +34,8 @@ size_t tensor_bytes(const stoker_tensor *tensor) {
 }
 
 static int refuse(const Reading *reading, const char *why) {
-    return cli_fail("cannot read '%s': %s", reading->path, why);
+    cli_note("cannot read '%s': %s", reading->path, why);
+    return EXIT_FAILURE;
 }
 
 static int read_exactly(const Reading *reading, void *to, size_t bytes) {
@@ -42,10 +43,15 @@ static int read_exactly(const Reading *reading, void *to, size_t bytes) {
     return refuse(reading, ferror(reading->file) ? strerror(errno) : "the file ends early");
 }
 
+static const char *skip(const char *at, const char *characters) {
+    while (*at && strchr(characters, *at)) at++;
+    return at;
+}
+
 // Where the value of a key starts, or an empty string.
 static const char *value_of(const char *header, const char *key) {
     const char *at = strstr(header, key);
-    return at ? at + strlen(key) + strspn(at + strlen(key), "'\": ") : "";
+    return at ? skip(at + strlen(key), "'\": ") : "";
 }
 
 static int parse_type(Reading *reading, const char *at, stoker_tensor *tensor) {
@@ -62,12 +68,12 @@ static int parse_type(Reading *reading, const char *at, stoker_tensor *tensor) {
 }
 
 static int parse_shape(const Reading *reading, const char *at, stoker_tensor *tensor) {
-    for (at += 1 + strspn(at + 1, " "); isdigit((unsigned char)*at);) {
+    for (at = skip(at + 1, " "); isdigit((unsigned char)*at);) {
         if (tensor->rank == STOKER_MAX_RANK)
             return cli_fail("cannot read '%s': it has more than %d dimensions", reading->path, STOKER_MAX_RANK);
         char *end;
         tensor->shape[tensor->rank++] = strtoll(at, &end, 10);
-        at = end + strspn(end, "L, "); // Python 2 wrote 3L
+        at = skip(end, "L, "); // Python 2 wrote 3L
     }
     return *at == ')' ? EXIT_SUCCESS : refuse(reading, "its shape is damaged");
 }

@@ -23,6 +23,10 @@ static bool read_whole(const char **text, int64_t *number) {
     return errno == 0;
 }
 
+static bool read_after(char separator, const char **text, int64_t *number) {
+    return *(*text)++ == separator && read_whole(text, number);
+}
+
 bool cli_take_text(const char *text, void *target) {
     *(const char **)target = text;
     return *text;
@@ -70,11 +74,9 @@ static bool take_dim(const char *text, void *target) {
     if (!at || at == text || at - text >= CLI_DIM_NAME_BYTES || index == CLI_MAX_DIMS) return false;
     stoker_dim *dim = &arguments->dims[index];
     dim->name = memcpy(arguments->dim_names[index], text, (size_t)(at - text));
-    at++;
-    if (!read_whole(&at, &dim->min)) return false;
+    if (!read_after('=', &at, &dim->min)) return false;
     dim->opt = dim->max = dim->min;
-    if (*at && (*at++ != ':' || !read_whole(&at, &dim->opt) || *at++ != ':' || !read_whole(&at, &dim->max) || *at))
-        return false;
+    if (*at && !(read_after(':', &at, &dim->opt) && read_after(':', &at, &dim->max) && !*at)) return false;
     arguments->model.dim_count++;
     return dim->min <= dim->opt && dim->opt <= dim->max;
 }

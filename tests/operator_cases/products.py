@@ -1,4 +1,4 @@
-"""Conv, ConvTranspose, Gemm and MatMul, alone and with what fuses into them. Each runs in every precision on the GPU."""
+"""Conv, ConvTranspose, Gemm and MatMul, alone and with what fuses into them. They run in every precision."""
 
 import numpy as np
 

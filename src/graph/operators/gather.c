@@ -1,6 +1,7 @@
 // Gather, GatherElements, GatherND and ScatterND. No index is used unchecked: a constant one is checked while lowering,
 // any other by a step of its own, which fails the run.
 #include <inttypes.h>
+#include <string.h>
 
 #include "graph/operators/rules.h"
 
@@ -33,10 +34,10 @@ static Status resolve_indices(Lowering *lowering, int count, const int64_t *size
             ex_select(ex_equal(all.index[all.rank - 1], ex_like(size, i)), ex_integer(lowering->exprs, sizes[i]), size);
     Ex zero = ex_like(size, 0);
     Ex index = lower_read(lowering, given, all.index);
-    Ex position = ex_select(ex_less(index, zero), ex_add(index, size), index);
-    Ex valid = ex_and(ex_not(ex_less(position, zero)), ex_less(position, size));
+    Ex counted = ex_select(ex_less(index, zero), ex_add(index, size), index);
+    Ex valid = ex_and(ex_not(ex_less(counted, zero)), ex_less(counted, size));
     const int fault = lower_fault(lowering, "an index is out of range");
-    *positions = lower_map(lowering, STOKER_INT64, &all, ex_check(valid, ex_select(valid, position, zero), fault));
+    *positions = lower_map(lowering, STOKER_INT64, &all, ex_check(valid, ex_select(valid, counted, zero), fault));
     return STOKER_OK;
 }
 
@@ -205,7 +206,7 @@ static Status lower_scatter(Lowering *lowering, const Node *node) {
     Ex source = lower_read(lowering, lower_constant(lowering, STOKER_INT64, tuple, x->dims, sources), out.index);
     Ex index[MAX_RANK];
     ex_unflatten(ex_clamp(source, 0, count - 1), last, positions->dims, index);
-    for (int i = last; i < updates->rank; i++) index[i] = out.index[i - last + tuple];
+    memcpy((void *)(index + last), (const void *)(out.index + tuple), (size_t)(out.rank - tuple) * sizeof(Ex));
     Ex kept = lower_read(lowering, x, out.index);
     lower_define(lowering, node->outputs.at[0], &out,
                  ex_select(ex_less(source, ex_like(source, 0)), kept, lower_read(lowering, updates, index)));

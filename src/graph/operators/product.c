@@ -1,6 +1,8 @@
 // Products as steps, and the matrix operators.
 #include "graph/operators/product.h"
 
+#include <assert.h>
+
 static Ex input_position(const ProductShape *shape, int axis, Ex position, Ex tap) {
     return ex_add(ex_times(position, shape->stride[axis]), ex_times(tap, shape->dilation[axis]));
 }
@@ -193,6 +195,8 @@ static Status matrix_lower(Lowering *lowering, const Node *node) {
     m.b = lower_buffer(lowering, node->inputs.at[1]);
     m.c = lower_buffer(lowering, node_input(node, 2));
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
+    const int inner = m.a->rank - 1 - m.transposed[0];
+    assert(inner >= 0 && inner < MAX_RANK);
     m.batch = out;
     m.batch.rank -= (m.a->rank > 1) + (m.b->rank > 1);
     m.shared = element_count((int)max64(m.b->rank - 2, 0), m.b->dims) == 1;
@@ -201,7 +205,7 @@ static Status matrix_lower(Lowering *lowering, const Node *node) {
         .rank = 1,
         .images = m.shared ? batch : 1,
         .groups = m.shared ? 1 : batch,
-        .channels = m.a->dims[m.a->rank - 1 - m.transposed[0]],
+        .channels = m.a->dims[inner],
         .columns = m.b->rank > 1 ? out.dims[out.rank - 1] : 1,
         .output = {m.a->rank > 1 ? out.dims[m.batch.rank] : 1},
         .taps = {1},

@@ -59,8 +59,8 @@ def attributes(**values):
 class Case:
     """`keep` names further outputs.
 
-    `oracle` is "reference" where ONNX Runtime departs from the standard, and a function of the operands for an opset
-    that older releases of both do not know.
+    `oracle` is "reference" where ONNX Runtime departs from the standard, and a function of the operands where
+    neither serves, as for an opset that their older releases do not know.
     """
 
     def __init__(self, text, *, opset=OPSET, oracle="runtime", keep=(), **operands):

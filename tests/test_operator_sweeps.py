@@ -60,5 +60,5 @@ def test_slice_clamps_its_bounds(step):
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 def test_pad_continues_a_row_past_its_own_length(mode):
-    for size, before, after in itertools.product((2, 3, 4), (0, 1, 9), (0, 3, 8)):
-        check(Case(f'Pad<mode="{mode}">(x, P)', x=(size,), P=[before, after], oracle="reference"))
+    for size, before, after in itertools.product((1, 2, 4), (0, 1, 9), (0, 3, 8)):
+        check(Case(f'Pad<mode="{mode}">(x, P)', x=(size,), P=[before, after], oracle=lambda x, p: np.pad(x, p, mode)))

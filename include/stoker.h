@@ -173,7 +173,7 @@ typedef struct stoker_image {
  * is an error. Free `image->pixels` with free(). */
 STOKER_API stoker_status stoker_image_decode(const void *jpeg, size_t bytes, stoker_image *image);
 
-/* Detectors and classifiers. In each of these enums, 0 takes what suits the model; docs/pictures.md lists the choices. */
+/* Detectors and classifiers. In each of these enums, 0 takes what suits the model, as docs/pictures.md says. */
 
 /* The layout of a detector's output, for N candidates and C classes. */
 typedef enum stoker_head {

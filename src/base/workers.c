@@ -17,7 +17,7 @@
 enum { SPINS = 2000 };
 
 // The gate's value is this flag plus the number of helpers inside.
-constexpr unsigned GATE_OPEN = 1U << 30U;
+static constexpr unsigned GATE_OPEN = 1U << 30U;
 
 // A number that threads can sleep on.
 typedef struct {

@@ -32,7 +32,7 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
 static bool same(Ex a, Ex b) {
     if (a->op != b->op || a->kind != b->kind || a->integer != b->integer || a->count != b->count) return false;
     for (int i = 0; i < a->count; i++)
-        if (a->args[i] != b->args[i] || (a->factors && a->factors[i] != b->factors[i])) return false;
+        if (a->args[i] != b->args[i] || (a->factors && b->factors && a->factors[i] != b->factors[i])) return false;
     return true;
 }
 
@@ -208,20 +208,25 @@ static void bound_operation(Expr *draft, Ex a, Ex b) {
 
 static bool is_condition(Ex e) { return e->low >= 0 && e->high <= 1; }
 
+// The linear form of an integer operation with a constant, or null.
+static Ex linear_form(ExprOp op, Ex a, int64_t k) {
+    switch (op) {
+    case EX_TIMES: return ex_times(a, k);
+    case EX_QUOTIENT: return k > 0 && (a->low >= 0 || k == 1) ? ex_divide_by(a, k) : nullptr;
+    case EX_REMAINDER: return k > 0 && a->low >= 0 ? ex_modulo_by(a, k) : nullptr;
+    case EX_SHIFT_RIGHT: return k >= 0 && k < 62 ? ex_divide_by(a, INT64_C(1) << k) : nullptr;
+    default: return nullptr;
+    }
+}
+
 // A simpler form of an integer operation, or null. A commutative one has its constant, if any, in `b`.
 static Ex simplify_integer(ExprOp op, Ex a, Ex b) {
-    int64_t k = 0;
-    const bool known = ex_known(b, &k);
     switch (op) {
-    case EX_TIMES: return known ? ex_times(a, k) : nullptr;
-    case EX_QUOTIENT: return known && k > 0 && (a->low >= 0 || k == 1) ? ex_divide_by(a, k) : nullptr;
-    case EX_REMAINDER: return known && k > 0 && a->low >= 0 ? ex_modulo_by(a, k) : nullptr;
-    case EX_SHIFT_RIGHT: return known && k >= 0 && k < 62 ? ex_divide_by(a, INT64_C(1) << k) : nullptr;
     case EX_LEAST: return a == b || a->high <= b->low ? a : b->high <= a->low ? b : nullptr;
     case EX_GREATEST: return a == b || a->low >= b->high ? a : b->low >= a->high ? b : nullptr;
     case EX_AND: return a == b || (ex_is(b, 1) && is_condition(a)) ? a : ex_is(b, 0) ? b : nullptr;
     case EX_OR: return a == b || ex_is(b, 0) ? a : ex_is(b, 1) && is_condition(a) ? b : nullptr;
-    default: return nullptr;
+    default: return ex_known(b, nullptr) ? linear_form(op, a, b->integer) : nullptr;
     }
 }
 

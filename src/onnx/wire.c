@@ -18,7 +18,10 @@ static bool damaged(Wire *wire, const unsigned char *where, bool overrun) {
 }
 
 static bool take_bytes(Message *rest, uint64_t size, Bytes *bytes) {
-    if (size > rest->bytes.size) return damaged(rest->wire, rest->bytes.at, true);
+    if (size > rest->bytes.size) {
+        (void)damaged(rest->wire, rest->bytes.at, true);
+        return false;
+    }
     *bytes = (Bytes){rest->bytes.at, size};
     rest->bytes = (Bytes){rest->bytes.at + size, rest->bytes.size - size};
     return true;

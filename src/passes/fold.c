@@ -2,6 +2,7 @@
 // node alone and running it on the CPU executor.
 #include "passes/fold.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "cpu/cpu.h"
@@ -78,10 +79,11 @@ static Status plan_alone(Pool *pool, const Node *node, Plan **plan) {
 }
 
 static Status compute(Folder *folder, Pool *pool, const Node *node) {
-    Plan *plan;
+    Plan *plan = nullptr;
     Program *program;
     Runner *runner;
     TRY(plan_alone(pool, node, &plan));
+    assert(plan);
     const Executor *executor = folder->cpu->executor;
     TRY(executor->build(pool, folder->cpu, plan, (Progress){}, &program));
     TRY(executor->open(pool, program, &runner));

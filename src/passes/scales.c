@@ -8,7 +8,7 @@
 
 // The most that rounding may change the folded weights or bias by, as a relative L2 error. Float16 stays below it
 // unless they overflow or sink into its subnormal numbers; the chain is then left as it is.
-constexpr double MAX_ROUNDING = 1e-3;
+static constexpr double MAX_ROUNDING = 1e-3;
 
 typedef struct {
     int64_t channels;

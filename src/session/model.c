@@ -47,7 +47,7 @@ static Status parse_device(const char *name, int *choice) {
     } else if (strcmp(name, "cuda") == 0) {
         *choice = 0;
     } else {
-        const char *digits = strncmp(name, numbered, strlen(numbered)) == 0 ? name + strlen(numbered) : "";
+        const char *digits = name + (strncmp(name, numbered, strlen(numbered)) == 0 ? strlen(numbered) : strlen(name));
         const size_t length = strspn(digits, "0123456789");
         if (length == 0 || length > 4 || digits[length])
             return FAIL(STOKER_INVALID, "the device is '%s'; expected auto, cpu, cuda or cuda:N", name);

@@ -46,7 +46,7 @@ Buffer *fold_extreme(Lowering *lowering, Buffer *buffer, AxisSet axes, Reduction
 Ex fold_position(const Fold *fold, Buffer *extreme, bool last) {
     Exprs *exprs = fold->lowering->exprs;
     Ex found = ex_or(ex_equal(fold->element, fold_recall(fold, extreme)), ex_is_nan(fold->element));
-    Ex position = ex_flatten(exprs, fold->folded.rank, fold->folded.index, fold->folded.dims);
-    Ex candidate = ex_select(found, position, ex_integer(exprs, last ? 0 : fold->size - 1));
+    Ex place = ex_flatten(exprs, fold->folded.rank, fold->folded.index, fold->folded.dims);
+    Ex candidate = ex_select(found, place, ex_integer(exprs, last ? 0 : fold->size - 1));
     return fold_reduce(fold, last ? REDUCE_MAX : REDUCE_MIN, candidate);
 }

@@ -77,8 +77,8 @@ static Status define_indices(Lowering *lowering, const Node *node, Buffer *maxim
     Ex element = current_element(lowering, &sweep);
     Ex found = ex_or(ex_equal(element, lower_read(lowering, maxima, sweep.out.index)), ex_is_nan(element));
     Ex none = ex_integer(lowering->exprs, element_count(x->rank, x->dims) - 1);
-    Ex position = ex_flatten(lowering->exprs, x->rank, sweep.index, x->dims);
-    Ex first = over_window(&sweep, REDUCE_MIN, ex_select(found, position, none), none);
+    Ex place = ex_flatten(lowering->exprs, x->rank, sweep.index, x->dims);
+    Ex first = over_window(&sweep, REDUCE_MIN, ex_select(found, place, none), none);
     lower_define(lowering, node->outputs.at[1], &sweep.out,
                  node_integer(node, "storage_order", 0) ? column_major(x, first) : first);
     return STOKER_OK;

@@ -42,8 +42,8 @@ static double filter(const Method *method, double distance) {
     const double x = fabs(distance);
     const double a = method->cubic_a;
     if (method->mode == RESIZE_LINEAR) return fmax(1 - x, 0);
-    if (x <= 1) return (((a + 2) * x - (a + 3)) * x * x) + 1;
-    return x < 2 ? a * ((((x - 5) * x + 8) * x) - 4) : 0;
+    if (x <= 1) return ((((a + 2) * x) - (a + 3)) * x * x) + 1;
+    return x < 2 ? a * (((((x - 5) * x) + 8) * x) - 4) : 0;
 }
 
 // `narrowing` is below 1 when antialiasing widens the filter.

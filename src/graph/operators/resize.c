@@ -9,7 +9,7 @@ enum { ROI = 1, SCALES, SIZES };
 enum { STRETCH, NOT_LARGER, NOT_SMALLER };
 
 // A resized axis has tables as long as itself.
-constexpr int64_t MAX_RESIZED = INT64_C(1) << 26;
+static constexpr int64_t MAX_RESIZED = INT64_C(1) << 26;
 // One map reads at most this many elements for each that it writes; past that, an axis gets a map of its own.
 enum { MAX_UNROLLED_TAPS = 16 };
 

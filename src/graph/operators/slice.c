@@ -1,4 +1,6 @@
 // Cutting tensors apart and joining them: Slice, Split and Concat.
+#include <assert.h>
+
 #include <inttypes.h>
 
 #include "graph/operators/rules.h"
@@ -54,6 +56,7 @@ static Status read_cuts(Exprs *exprs, const Node *node, Cut *cuts) {
     for (size_t i = 0; i < starts.count; i++) {
         const int64_t step = steps.count ? within_any_size(steps.at[i]) : 1;
         if (step == 0) return FAIL(STOKER_INVALID, "a step is 0");
+        assert(cuts[order[i]].count);
         cuts[order[i]] = make_cut(cuts[order[i]].count, starts.at[i], ends.at[i], step);
     }
     return STOKER_OK;

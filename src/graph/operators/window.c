@@ -5,7 +5,7 @@
 
 #include "graph/operators/rules.h"
 
-constexpr int64_t MAX_SETTING = INT32_MAX;
+static constexpr int64_t MAX_SETTING = INT32_MAX;
 
 Status window_padding(const Node *node, Padding *padding) {
     int choice = PADDING_EXPLICIT;

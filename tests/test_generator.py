@@ -83,6 +83,17 @@ def excited(n):
     return n.conv(n.node("Mul", x, n.node("Sigmoid", gate)), channels, 16)
 
 
+def bundled(n):
+    """Few positions and many channels, so that blocks take slices of those through several layers."""
+    channels, side = n.pick(192, 240, 400), n.pick(5, 7, 14)
+    wide = n.silu(n.conv(n.input(1, 24, side, n.pick(side, 6)), 24, channels, n.pick(1, 1, 3)))
+    x = n.silu(n.conv(wide, channels, channels, n.pick(3, 5), n.pick(1, 2), group=channels))
+    if n.pick(True, False):
+        x = n.node("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4)
+    x = n.node("Mul", n.pick(x, wide), n.node("GlobalAveragePool", x))
+    return n.conv(x, channels, 16)
+
+
 def matrices(n):
     rows, depth, columns = n.pick(1, 17, 100), n.pick(7, 64, 1000), n.pick(3, 48, 130)
     weights = n.constant(n.random.standard_normal((depth, columns), dtype=np.float32) / np.float32(np.sqrt(depth)))
@@ -91,14 +102,14 @@ def matrices(n):
 
 
 def reductions(n):
-    x = n.input(n.pick(1, 3), n.pick(2, 40, 1500), n.pick(1, 8, 33))
+    x = n.input(n.pick(1, 3), n.pick(2, 40, 2501), n.pick(1, 8, 33))
     axes = n.pick([1], [1, 2], [0, 1])
     centred = n.node("Sub", x, n.node("ReduceMax", x, axes=axes))
     return n.node("ReduceMean", n.node("Exp", centred), axes=axes)
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in range(3, 24))])
-@pytest.mark.parametrize("build", [plain, residual, pyramid, excited, matrices, reductions])
+@pytest.mark.parametrize("build", [plain, residual, pyramid, excited, bundled, matrices, reductions])
 def test_any_candidate_matches_onnx_runtime(build, seed, monkeypatch):
     network = Network(seed)
     output = build(network)
@@ -108,3 +119,13 @@ def test_any_candidate_matches_onnx_runtime(build, seed, monkeypatch):
     monkeypatch.setenv("STOKER_TUNING", f"random:{seed}")
     found = binding.run(model, network.inputs, device="cuda", precision=precision)[output]
     assert np.linalg.norm(found - wanted) / np.linalg.norm(wanted) < TOLERANCES[precision]
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_an_infinity_stays_one_through_a_short_sum(precision):
+    network = Network(0)
+    output = network.node("MatMul", network.input(20, 8), network.constant(np.full((8, 4), 0.5, np.float32)))
+    network.inputs["x0"][3, 2] = np.inf
+    found = binding.run(network.serialise(output), network.inputs, device="cuda", precision=precision)[output]
+    assert np.array_equal(found[3], [np.inf] * 4)
+    assert np.isfinite(np.delete(found, 3, axis=0)).all()

@@ -38,4 +38,5 @@ Status recipe_constant(Pool *pool, const Buffer *constant, void *out);
 // The families behind recipes_for_step().
 Status map_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);
 Status product_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);
+Status bundle_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);
 Status selection_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);

@@ -85,5 +85,7 @@ Status trace_write(Builder *builder, const Store *store) {
         if (builder->choices[step].class->steps.at[0] == step)
             TRY(write_sources(builder->pool, path, step, builder_chosen(builder, step)));
     }
+    const char *steps = plan_text(builder->pool, plan);
+    TRY(file_replace(pool_format(builder->pool, "%s.plan", path), steps, strlen(steps)));
     return file_replace(path, text.at, text.length);
 }

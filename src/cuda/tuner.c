@@ -52,7 +52,7 @@ static Recipe *recipe_of(const Tuner *tuner, size_t step, size_t index) {
 }
 
 // Maps and products are safe on any data. A selection trusts what its own earlier steps wrote.
-static bool runs_alone(const Step *step) { return step->kind == STEP_MAP || step->kind == STEP_PRODUCT; }
+static bool runs_alone(const Step *step) { return step->kind != STEP_TOP_K && step->kind != STEP_NMS; }
 
 static Entrants launchable(const Tuner *tuner, const Contest *contest) {
     Entrants entrants = {};

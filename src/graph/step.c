@@ -60,3 +60,27 @@ Ex product_as_reduction(const Step *step) {
                            ex_substitute(product->b, PRODUCT_RANK, product->b_variables, b));
     return ex_reduce(REDUCE_SUM, term, 3, loops);
 }
+
+static Ex replace_accumulator(void *sum, Ex e) { return e->op == EX_ACCUMULATOR ? sum : e; }
+
+Ex product_value_of(const Step *step, Ex sum) { return ex_rewrite(step->value, replace_accumulator, (void *)sum); }
+
+Step step_as_map(const Step *step) {
+    Step map = *step;
+    map.kind = STEP_MAP;
+    map.rank = 0;
+    const bool product = step->kind == STEP_PRODUCT, thin = product && product_is_thin(step);
+    if (product) map.value = product_value_of(step, product_as_reduction(step));
+    for (int i = 0; i < step->rank; i++) {
+        const Ex variable = step->variables[thin && i < OUT_COLUMN ? (i + 1) % OUT_COLUMN : i];
+        if (variable->op == EX_VARIABLE) map.variables[map.rank++] = variable;
+    }
+    return map;
+}
+
+int64_t points_of(int count, const Ex *variables) {
+    int64_t points = 1;
+    for (int i = 0; i < count; i++)
+        if (__builtin_mul_overflow(points, ex_extent(variables[i]), &points)) return INT64_MAX;
+    return points;
+}

@@ -3,7 +3,8 @@
 
 #include "graph/expr.h"
 
-typedef enum { BUFFER_ARENA, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_CONSTANT } BufferRole;
+// No plan has a shared buffer: it is a part of a block's shared memory, which a kernel's generator makes.
+typedef enum { BUFFER_ARENA, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_CONSTANT, BUFFER_SHARED } BufferRole;
 
 struct Buffer {
     BufferRole role;
@@ -50,7 +51,7 @@ typedef struct {
     int overflow_fault; // as in Buffer, for operands that are narrowed on their way in
 } Product;
 
-typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS } StepKind;
+typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS, STEP_BUNDLE } StepKind;
 
 typedef VECTOR(Buffer *) Buffers;
 
@@ -73,6 +74,12 @@ typedef struct Step {
     Buffers reads, writes;
     const void *settings;
 
+    // STEP_BUNDLE, on a GPU: a product, and steps after it that one kernel can run too, since no block of it needs
+    // another's results. Either a block has a slice of the channels in every stage, or each has all of the product.
+    VECTOR(struct Step *) stages;
+    bool sliced;
+    bool hidden; // of a stage: only other stages read its result
+
     VECTOR(size_t) after; // in a plan: earlier steps to wait for, by index; the rest may run at the same time
 } Step;
 
@@ -89,3 +96,9 @@ double inner_trips(const Step *step, Ex e);
 bool product_is_thin(const Step *step);
 // The product's sum as a reduction over the step's variables.
 Ex product_as_reduction(const Step *step);
+// The product's value with `sum` in place of the accumulator.
+Ex product_value_of(const Step *step, Ex sum);
+// A map or product of a plan as a map, with the variables that have more than one value.
+Step step_as_map(const Step *step);
+// The number of points of `variables`.
+int64_t points_of(int count, const Ex *variables);

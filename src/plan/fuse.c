@@ -32,12 +32,6 @@ static Facts *facts_of(Fuser *f, const Buffer *buffer) {
     return facts;
 }
 
-static double points(int count, const Ex *variables) {
-    double product = 1;
-    for (int i = 0; i < count; i++) product *= (double)ex_extent(variables[i]);
-    return product;
-}
-
 // If the points of the map `step` and the elements that `load` reads pair off one to one, as through reshapes and
 // transposes, gives each variable's factor in the element's row-major position.
 static bool pairs_off(const Step *step, Ex load, int64_t *factors) {
@@ -106,12 +100,12 @@ static Weight weigh(Fuser *f, const Step *step) {
 static double evaluations(const Step *user, int body, Ex load) {
     double count = 0;
     if (body == 0) {
-        count = points(user->rank, user->variables) * inner_trips(user, load);
+        count = (double)points_of(user->rank, user->variables) * inner_trips(user, load);
     } else {
         const Ex *b = user->product.b_variables;
-        const double taps = points(2, b + B_TAP_Y);
+        const double taps = (double)points_of(2, b + B_TAP_Y);
         const double again = product_is_thin(user) ? taps : (double)ceil_div(ex_extent(b[B_COLUMN]), COLUMNS_A_TILE);
-        count = points(PRODUCT_RANK, user->product.a_variables) * again * (taps > 1 ? 2 : 1);
+        count = (double)points_of(PRODUCT_RANK, user->product.a_variables) * again * (taps > 1 ? 2 : 1);
     }
     // An index that leaves its axis stands under a select, as in a concatenation, and is not evaluated there.
     for (int i = 0; i < load->count; i++) {
@@ -277,19 +271,6 @@ static bool decide(Fuser *f, Step *step) {
     return true;
 }
 
-static void list_reads(Fuser *f, Step *step) {
-    Table seen = {f->scratch};
-    Ex *bodies[3];
-    const int count = step_bodies(step, bodies);
-    for (int body = 0; body < count; body++) {
-        const ExList loads = loads_of(f->scratch, *bodies[body]);
-        FOR_EACH (load, loads) {
-            if (!table_get(&seen, (*load)->buffer)) PUSH(f->plan->pool, step->reads, (*load)->buffer);
-            table_set(&seen, (*load)->buffer, step);
-        }
-    }
-}
-
 static void renew_scratch(Fuser *f) {
     pool_destroy(f->scratch);
     f->scratch = pool_child(f->pool);
@@ -310,8 +291,7 @@ void plan_fuse(Plan *plan) {
     size_t kept = 0;
     for (size_t i = 0; i < plan->steps.count; i++) {
         if (!steps[i]) continue;
-        renew_scratch(&f);
-        list_reads(&f, steps[i]);
+        step_list_reads(plan->pool, steps[i]);
         steps[kept++] = steps[i];
     }
     plan->steps.count = kept;

@@ -10,6 +10,22 @@ ExList loads_of(Pool *pool, Ex e) {
     return nodes;
 }
 
+void step_list_reads(Pool *pool, Step *step) {
+    Ex *bodies[3];
+    const int count = step_bodies(step, bodies);
+    if (!count) return;
+    Table seen = {pool_child(pool)};
+    step->reads = (Buffers){};
+    for (int body = 0; body < count; body++) {
+        const ExList loads = loads_of(seen.pool, *bodies[body]);
+        FOR_EACH (load, loads) {
+            if (!table_get(&seen, (*load)->buffer)) PUSH(pool, step->reads, (*load)->buffer);
+            table_set(&seen, (*load)->buffer, step);
+        }
+    }
+    pool_destroy(seen.pool);
+}
+
 // Gives the value's dimensions, as constants of any Exprs.
 static Status check_shape(Pool *pool, const Value *value, int64_t *dims) {
     if (!value_known_shape(value, dims))
@@ -105,6 +121,10 @@ Status plan_create(Pool *pool, const Graph *graph, PlanOptions options, Plan **p
     plan_fuse(made);
     plan_choose_types(made);
     plan_lay_out(made);
+    if (options.gpu) {
+        plan_split_reductions(made);
+        plan_bundle(made);
+    }
     plan_schedule(made);
     size_t count = 0;
     FOR_EACH (step, made->steps) {
@@ -127,9 +147,17 @@ static void print_buffers(Text *text, const char *title, Buffers buffers) {
     }
 }
 
+static void print_expressions(Text *text, Step *step) {
+    static const char *const names[] = {"value", "a", "b"};
+    Ex *bodies[3];
+    const int count = step_bodies(step, bodies);
+    if (count) text_append(text, "  address = %s\n", ex_text(text->pool, step->address));
+    for (int i = 0; i < count; i++) text_append(text, "  %s = %s\n", names[i], ex_text(text->pool, *bodies[i]));
+    FOR_EACH (stage, step->stages) print_expressions(text, *stage);
+}
+
 const char *plan_text(Pool *pool, const Plan *plan) {
-    static const char *const kinds[] = {"map", "product", "top-k", "nms"};
-    static const char *const body_names[] = {"value", "a", "b"};
+    static const char *const kinds[] = {"map", "product", "top-k", "nms", "bundle"};
     Text text = {pool};
     text_append(&text, "arena %zu bytes, %zu alive at most\n", plan->arena_bytes, plan->live_bytes);
     for (size_t i = 0; i < plan->steps.count; i++) {
@@ -140,10 +168,7 @@ const char *plan_text(Pool *pool, const Plan *plan) {
         text_append(&text, "\n");
         print_buffers(&text, "reads", step->reads);
         print_buffers(&text, "writes", step->writes);
-        Ex *bodies[3];
-        const int count = step_bodies(step, bodies);
-        if (count) text_append(&text, "  address = %s\n", ex_text(pool, step->address));
-        for (int j = 0; j < count; j++) text_append(&text, "  %s = %s\n", body_names[j], ex_text(pool, *bodies[j]));
+        print_expressions(&text, step);
     }
     return text.at;
 }

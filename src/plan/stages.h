@@ -15,5 +15,13 @@ void plan_choose_types(Plan *plan);
 // Chooses each buffer's strides, and makes every load and store flat.
 void plan_lay_out(Plan *plan);
 
+// Gives long reductions with few results a first step that many blocks can share.
+void plan_split_reductions(Plan *plan);
+
+// Puts small steps into the kernel of the product before them.
+void plan_bundle(Plan *plan);
+
+// Sets the `reads` of a map or product from its expressions.
+void step_list_reads(Pool *pool, Step *step);
 // The distinct loads in `e`.
 ExList loads_of(Pool *pool, Ex e);

@@ -248,7 +248,9 @@ static Lanes emit_reduction(Emitter *emitter, Ex e) {
     }
     text_append(code, "    }\n");
     forget_since(emitter, mark);
-    if (across) text_append(code, "    reduce_across_threads<%s, %d>(&%s);\n", names[e->integer], lanes, result[0]);
+    if (across)
+        text_append(code, "    reduce_across_threads<%s, %d, %lld, %d>(&%s);\n", names[e->integer], lanes,
+                    (long long)ex_extent(emitter->across), emitter->neighbours, result[0]);
     return result;
 }
 

@@ -17,7 +17,8 @@ typedef struct {
     Pool *pool;
     Ex lane; // the constant 0 for one lane
     int lanes;
-    Ex across; // null, or a variable that differs between threads; reducing over it calls reduce_across_threads()
+    Ex across;      // null, or a variable that differs between threads; reducing over it calls reduce_across_threads()
+    int neighbours; // the threads from one of its values to the next
     Text declarations, code;
     Table known; // Lanes by expression
     ExList scope;
@@ -31,10 +32,22 @@ Ex emit_input(Emitter *emitter, int64_t extent, const char *value);
 Ex emit_array(Emitter *emitter, const char *name);
 
 Lanes emit(Emitter *emitter, Ex e);
+
+// Where a step's value goes: to its buffer, to shared memory for the next stage of a bundle, or to both.
+typedef struct {
+    int count;
+    Buffer *buffers[2];
+    Ex addresses[2];
+} Stores;
+
+static inline Stores stores_of(const Step *step) { return (Stores){1, {step->writes.at[0]}, {step->address}}; }
+// The same stores at another point.
+Stores stores_at(Stores stores, int count, const Ex *variables, const Ex *index);
 // Stores `value` in the lanes where `wanted`.
-void emit_store(Emitter *emitter, Buffer *buffer, Ex address, Ex wanted, Ex value);
-// Computes the address of that store now, where the compiler would leave it for later.
-void emit_store_address(Emitter *emitter, Buffer *buffer, Ex address);
+void emit_stores(Emitter *emitter, const Stores *stores, Ex wanted, Ex value);
+// Computes their addresses now, where the compiler would leave that for later.
+void emit_store_addresses(Emitter *emitter, const Stores *stores);
+
 // Starts the loads in `e` whose places depend on no data, while they fit in `registers`. Before the wait those are the
 // loads of constants, and of the others only the first few addresses are computed.
 void emit_loads(Emitter *emitter, Ex e, bool before_wait, int registers);

@@ -113,12 +113,24 @@ void emit_loads(Emitter *emitter, Ex e, bool before_wait, int registers) {
     start_loads(&(EarlyLoads){emitter, {emitter->pool}, before_wait, registers}, e);
 }
 
-void emit_store_address(Emitter *emitter, Buffer *buffer, Ex address) {
-    const char *first = emit_lane(emitter, address, 0);
-    text_append(&emitter->code, "    compute_now(%s + %s);\n", source_buffer(emitter->source, buffer), first);
+Stores stores_at(Stores stores, int count, const Ex *variables, const Ex *index) {
+    for (int i = 0; i < stores.count; i++)
+        stores.addresses[i] = ex_substitute(stores.addresses[i], count, variables, index);
+    return stores;
 }
 
-void emit_store(Emitter *emitter, Buffer *buffer, Ex address, Ex wanted, Ex value) {
+void emit_store_addresses(Emitter *emitter, const Stores *stores) {
+    for (int i = 0; i < stores->count; i++) {
+        const char *first = emit_lane(emitter, stores->addresses[i], 0);
+        if (stores->buffers[i]->role == BUFFER_SHARED)
+            text_append(&emitter->code, "    compute_now(%s);\n", first);
+        else
+            text_append(&emitter->code, "    compute_now(%s + %s);\n",
+                        source_buffer(emitter->source, stores->buffers[i]), first);
+    }
+}
+
+static void emit_store(Emitter *emitter, Buffer *buffer, Ex address, Ex wanted, Ex value) {
     Text *code = &emitter->code;
     const Lanes values = emit(emitter, value);
     const bool wide = is_wide_access(buffer, address, emitter->lane) && !ex_uses(wanted, emitter->lane);
@@ -133,4 +145,9 @@ void emit_store(Emitter *emitter, Buffer *buffer, Ex address, Ex wanted, Ex valu
         for (int lane = first; lane < first + width; lane++) text_append(code, "%s(%s), ", convert, values[lane]);
         text_append(code, "}).store(%s + %s);\n", source_buffer(emitter->source, buffer), at);
     }
+}
+
+void emit_stores(Emitter *emitter, const Stores *stores, Ex wanted, Ex value) {
+    for (int i = 0; i < stores->count; i++)
+        emit_store(emitter, stores->buffers[i], stores->addresses[i], wanted, value);
 }

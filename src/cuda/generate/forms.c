@@ -56,3 +56,12 @@ Step product_unfolded(const Step *step) {
     form.address = ex_substitute(step->address, 3, step->variables + OUT_IMAGE, out_row);
     return form;
 }
+
+Step product_with_two_terms(const Step *step) {
+    const Ex weight = step->product.b;
+    Step form = *step;
+    const Ex term = form.product.b_variables[B_TAP_X] = ex_variable(weight->owner, 2);
+    form.product.dilation[1] = 0;
+    form.product.b = ex_select(term, ex_sub(weight, ex_cast(weight, STOKER_FLOAT16)), weight);
+    return form;
+}

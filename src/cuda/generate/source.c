@@ -1,6 +1,5 @@
 #include "cuda/generate/source.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "cpu/cpu.h"
@@ -9,7 +8,6 @@ Source *source_start(Plan *plan) {
     Pool *pool = pool_child(plan->pool);
     Source *source = NEW(pool, Source);
     *source = (Source){plan, pool, {pool}, {pool}};
-    source_define(source, "STARTS_DEPENDENTS_EARLY", !getenv("X_LATE"));
     return source;
 }
 
@@ -18,6 +16,9 @@ void source_define(Source *source, const char *name, int64_t value) {
 }
 
 const char *source_buffer(Source *source, Buffer *buffer) {
+    if (buffer->role == BUFFER_SHARED)
+        return pool_format(source->pool, "(%s *)(shared_memory() + %zu)", stored_type_name(buffer->type),
+                           buffer->offset);
     size_t index = 0;
     while (index < source->arguments.count && source->arguments.at[index] != buffer) index++;
     if (index == source->arguments.count) PUSH(source->plan->pool, source->arguments, buffer);
@@ -39,31 +40,29 @@ const char *stored_type_name(Type type) {
 }
 
 // The arguments, with or without their types, and `after` between them.
-static void list_arguments(Text *text, const Source *source, const Step *step, bool typed, const char *after) {
+static void list_arguments(Text *text, const Source *source, bool typed, const char *after) {
     for (size_t i = 0; i < source->arguments.count; i++) {
         const Buffer *buffer = source->arguments.at[i];
-        if (typed)
-            text_append(text, "%s%s *", buffer == step->writes.at[0] ? "" : "const ", stored_type_name(buffer->type));
+        if (typed) text_append(text, "%s *", stored_type_name(buffer->type));
         text_append(text, "b%zu%s", i, after);
     }
     if (source->faults.count) text_append(text, "%sfaults%s", typed ? "const int *" : "", after);
     text_append(text, "%sfault", typed ? "int *" : "");
 }
 
-Recipe *source_finish(Source *source, const Step *step, const char *label, int64_t blocks, int64_t threads,
-                      size_t shared_bytes) {
+Recipe *source_finish(Source *source, const char *label, int64_t blocks, int64_t threads, size_t shared_bytes) {
     Pool *pool = source->plan->pool;
     const char *overflow = source->overflow_fault ? source_fault(source, source->overflow_fault) : nullptr;
     Text text = {source->pool};
-    text_append(&text, "#define THREADS %lld\n%s#include \"cuda/kernels/values.cuh\"\n\n", (long long)threads,
+    text_append(&text, "#define THREADS %lld\n%s#include \"cuda/kernels/across.cuh\"\n\n", (long long)threads,
                 source->head.at);
     text_append(&text, "struct Memory {\n    ");
-    list_arguments(&text, source, step, true, ";\n    ");
+    list_arguments(&text, source, true, ";\n    ");
     text_append(&text, ";\n    Overflow overflow;\n};\n\n%s\n", source->body.at);
     text_append(&text, "extern \"C\" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) run(");
-    list_arguments(&text, source, step, true, ", ");
+    list_arguments(&text, source, true, ", ");
     text_append(&text, ") {\n    Memory m = {");
-    list_arguments(&text, source, step, false, ", ");
+    list_arguments(&text, source, false, ", ");
     text_append(&text, "};\n    compute(m);\n");
     if (overflow) text_append(&text, "    if (m.overflow.happened()) *fault = %s;\n", overflow);
     text_append(&text, "}\n");
@@ -111,5 +110,6 @@ Status recipes_for_step(Plan *plan, const Target *target, const Step *step, size
     if (step->kind == STEP_TOP_K || step->kind == STEP_NMS)
         return selection_recipes(plan, target, step, limit, recipes);
     if (step->kind == STEP_MAP) return map_recipes(plan, target, step, limit, recipes);
+    if (step->kind == STEP_BUNDLE) return bundle_recipes(plan, target, step, limit, recipes);
     return product_recipes(plan, target, step, limit, recipes);
 }

@@ -6,6 +6,8 @@
 
 #include "cuda/recipe.h"
 
+enum { WARP = 32 };
+
 typedef struct {
     Plan *plan;
     Pool *pool; // scratch, until source_finish()
@@ -25,8 +27,7 @@ const char *source_buffer(Source *source, Buffer *buffer);
 const char *source_fault(Source *source, int fault);
 
 // A recipe whose kernel calls `compute(Memory &m)`. `body` defines that, or includes the template that does.
-Recipe *source_finish(Source *source, const Step *step, const char *label, int64_t blocks, int64_t threads,
-                      size_t shared_bytes);
+Recipe *source_finish(Source *source, const char *label, int64_t blocks, int64_t threads, size_t shared_bytes);
 
 // A constant of `type` that holds `value` at each point of `variables`, computed when recipe_constant() asks for it.
 Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *variables);

@@ -11,6 +11,7 @@ enum {
     REGISTERS = 65536,           // of a multiprocessor
     MAX_THREAD_REGISTERS = 248,
     MAX_THREADS = 2048,
+    TAIL_REGISTERS = 40,
 };
 
 // Clock cycles, and bytes a cycle.
@@ -44,21 +45,21 @@ static int64_t partial_sum_bytes(const Tiling *t) {
     return tiling_slices(t) > 1 ? (int64_t)t->threads * t->row_tiles * t->column_tiles * 16 : 0;
 }
 static int64_t weight_bytes(const Tiling *t) {
-    return (int64_t)t->column_warps * tiling_slices(t) * t->chunks * tiling_chunk_steps(t) * t->column_tiles * 256;
+    return (int64_t)t->column_warps * tiling_slices(t) * tiling_steps(t) * t->column_tiles * 256;
 }
 
 static int registers_but_ring(const Tiling *t) {
     const Problem *p = t->problem;
-    const int output = own_units(t) * (3 + (p->output_loads * tiling_lanes(t) / 2)) + (2 * t->column_tiles);
+    const int output = (own_units(t) * (3 + (p->output_loads * tiling_lanes(t) / 2))) + (2 * t->column_tiles);
     const int input = p->input_loads ? 24 : 3 * (int)min64(copies(t), 12);
     return 20 + (4 * t->row_tiles * t->column_tiles) + (5 * t->row_tiles) + (t->early_output ? output : 8) + input +
-           (p->exact ? 2 * (t->row_tiles + t->column_tiles) : 0);
+           (p->span == ANY_SPAN ? 0 : TAIL_REGISTERS) + (p->exact ? 2 * (t->row_tiles + t->column_tiles) : 0);
 }
 
 static double estimate(const Target *target, const Tiling *t, int registers) {
     const Problem *p = t->problem;
     const double warps = (double)t->threads / WARP;
-    const double steps = (double)(t->chunks * tiling_chunk_steps(t));
+    const double steps = (double)tiling_steps(t);
     const double each = ceil((double)t->blocks / target->multiprocessors); // blocks on the busiest multiprocessor
     const double share = fmax(fmax((double)(t->shared_bytes + 1024) / (double)(target->shared_bytes + 1024),
                                    (double)registers * t->threads / REGISTERS),
@@ -78,7 +79,10 @@ static double estimate(const Target *target, const Tiling *t, int registers) {
 
     const double products = t->row_tiles * t->column_tiles;
     const double multiplying = p->exact ? (32 * products) + (64.0 * (t->row_tiles + t->column_tiles))
-                                        : MMA_INTERVAL * products * (p->element_bytes == 2 ? 1 : 1.5);
+                                        : MMA_INTERVAL * products *
+                                              (p->corrected            ? 4
+                                               : p->element_bytes == 2 ? 1
+                                                                       : 1.5);
     const bool streams = t->ring < steps;
     const double reading = together * warps * ((4.0 * t->row_tiles) + (streams ? 2.0 * t->column_tiles : 0));
     double step = fmax(fmax(issue * multiplying, reading), MMA_LATENCY) + (0.25 * reading);
@@ -103,7 +107,7 @@ static void consider(Search *search, Tiling t, int registers) {
     if (t.shared_bytes > (int64_t)search->target->shared_bytes) return;
     t.cost = estimate(search->target, &t, registers);
     search->best = fmin(search->best, t.cost);
-    if (t.cost < HOPELESS * search->best) PUSH(search->pool, *search->found, t);
+    if (t.cost < HOPELESS * search->best || t.problem->span != ANY_SPAN) PUSH(search->pool, *search->found, t);
 }
 
 // The longest ring of at most `most` steps whose slots are known at compile time, in a loop that is not too long.
@@ -133,7 +137,7 @@ static void place_weights(Search *search, Tiling t) {
         if (base + step_registers > budget) continue;
         fit_ring(&t, t.problem->packed_weights ? (budget - base) / step_registers : 1);
         consider(search, t, base + (t.ring * step_registers));
-        if (t.ring == t.chunks * tiling_chunk_steps(&t) && t.row_warps == 1 && t.early_output) return;
+        if (t.ring == tiling_steps(&t) && t.row_warps == 1 && t.early_output) return;
         if (!t.problem->packed_weights) continue;
         Tiling shared = t;
         shared.ring = 0;
@@ -150,7 +154,7 @@ static bool lay_out_patch(Tiling *t) {
     const int line = (int)round_up(t->patch[1], p->stride[1]) * t->pixel_pitch;
     t->row_pitch = line;
     for (int extra = 7; extra >= 0; extra--)
-        if (((line + extra) * p->stride[0] - (int64_t)t->tile[1] * t->pixel_pitch) % 8 == 0)
+        if ((((line + extra) * p->stride[0]) - ((int64_t)t->tile[1] * t->pixel_pitch)) % 8 == 0)
             t->row_pitch = line + extra;
     const int64_t patches = t->chunks_ahead < t->chunks ? t->chunks_ahead + 1 : t->chunks;
     const int64_t bytes = max64(patches * t->patch[0] * t->row_pitch * GRANULE_BYTES, partial_sum_bytes(t));
@@ -206,6 +210,9 @@ static void divide_columns(Search *search, Tiling t) {
             t.column_blocks = ceil_div(needed, (int64_t)tiles[i] * warps[j]);
             const double blocks = (double)t.column_blocks * (double)(p->groups * p->images * tile_count(p, t.tile));
             if (6 * t.column_blocks * tiles[i] * warps[j] > 7 * needed || blocks > INT32_MAX) continue;
+            if (p->span == EVERYTHING ? t.column_blocks > 1
+                                      : p->span == ALL_POSITIONS && p->columns % tiling_columns(&t))
+                continue;
             if (tiles[i] % 2 && warps[j] % 2 == 0 && t.row_tiles * tiles[i] < 3) continue; // a pair is better
             t.blocks = (int64_t)blocks;
             divide_sum(search, t);
@@ -230,12 +237,14 @@ static bool shape_tile(Tiling *t, int rows) {
 }
 
 void tilings_add(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings) {
-    static const int tiles[] = {1, 2, 3, 4, 5, 7}, warps[] = {1, 2, 4, 8};
+    static const int tiles[] = {1, 2, 3, 4, 5, 7}, warps[] = {1, 2, 4, 8, 7, 13};
     Search search = {pool, target, tilings, INFINITY};
     for (size_t i = 0; i < COUNT_OF(tiles); i++)
         for (size_t j = 0; j < COUNT_OF(warps); j++) {
             Tiling t = {problem, .row_tiles = tiles[i], .row_warps = warps[j]};
-            if (shape_tile(&t, MMA_ROWS * tiles[i] * warps[j])) divide_columns(&search, t);
+            if (warps[j] % 2 && warps[j] > 1 && problem->span == ANY_SPAN) continue; // only to cover a whole image
+            if (!shape_tile(&t, MMA_ROWS * tiles[i] * warps[j])) continue;
+            if (problem->span == ANY_SPAN || tile_count(problem, t.tile) == 1) divide_columns(&search, t);
         }
 }
 

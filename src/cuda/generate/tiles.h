@@ -2,20 +2,26 @@
 // the terms mean.
 #pragma once
 
-#include "cuda/recipe.h"
+#include "cuda/generate/source.h"
 
-enum { WARP = 32, GRANULE_BYTES = 16, MMA_ROWS = 16, MMA_COLUMNS = 8 };
+enum { GRANULE_BYTES = 16, MMA_ROWS = 16, MMA_COLUMNS = 8 };
 
-// What the choice depends on.
+// What one block must have of the result. In a bundle that is all positions of some columns, or everything.
+typedef enum { ANY_SPAN, ALL_POSITIONS, EVERYTHING } Span;
+
+// A form of a product, and what the choice depends on.
 typedef struct {
+    Step step;
+    const char *form;
+    Span span;
     int64_t groups, images, output[2], columns, channels, taps[2], stride[2], dilation[2];
     int element_bytes;
     bool exact;           // float32 with no tensor cores
+    bool corrected;       // TF32, with two more products for what its rounding loses
     bool packed_weights;  // they are constant
     int input_loads;      // for a granule that must be computed; 0 if the input can be copied as it is
     int input_operations; // likewise, for each of its elements
     int output_operations, output_loads;
-    int form; // the caller's
 } Problem;
 
 typedef struct {
@@ -27,6 +33,7 @@ typedef struct {
     int pixel_pitch, row_pitch;
     bool unrolled, early_output;
     int threads, resident_blocks;
+    size_t tail; // the caller's
     int64_t column_blocks, blocks, weights_offset, shared_bytes;
     double cost; // in clock cycles
 } Tiling;
@@ -35,10 +42,15 @@ typedef VECTOR(Tiling) Tilings;
 
 // The consecutive columns that a thread finishes at once.
 static inline int tiling_lanes(const Tiling *t) { return t->column_tiles % 4 ? t->column_tiles % 2 ? 2 : 4 : 8; }
+static inline int64_t tiling_columns(const Tiling *t) {
+    return (int64_t)t->column_warps * t->column_tiles * MMA_COLUMNS;
+}
 static inline int tiling_slices(const Tiling *t) { return t->channel_warps * t->tap_warps; }
 static inline int64_t tiling_chunk_steps(const Tiling *t) {
     return t->problem->taps[0] / t->tap_warps * t->problem->taps[1] * t->tap_steps;
 }
+
+static inline int64_t tiling_steps(const Tiling *t) { return t->chunks * tiling_chunk_steps(t); } // of one warp
 
 // Adds the promising tilings of a problem, if it has any that fit the target.
 void tilings_add(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings);

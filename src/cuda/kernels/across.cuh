@@ -4,19 +4,14 @@
 
 #include "cuda/kernels/values.cuh"
 
-constexpr int GROUP_THREADS = SHARERS * NEIGHBOURS;
-
-template <class How, int N, class T> OP_FUNCTION void reduce_in_warp(T *values) {
+// Every thread of the block calls this, and gets the results of its group and neighbour in place of its N `values`.
+template <class How, int N, int SHARERS, int NEIGHBOURS, class T> OP_FUNCTION void reduce_across_threads(T *values) {
+    static_assert(NEIGHBOURS <= WARP);
+    constexpr int GROUP_THREADS = SHARERS * NEIGHBOURS;
 #pragma unroll
     for (int distance = NEIGHBOURS; distance < GROUP_THREADS && distance < WARP; distance *= 2)
 #pragma unroll
         for (int i = 0; i < N; i++) values[i] = How::of(values[i], __shfl_xor_sync(~0u, values[i], distance));
-}
-
-// Every thread of the block calls this, and gets the results of its group and neighbour in place of its `values`.
-template <class How, int N, class T> OP_FUNCTION void reduce_across_threads(T *values) {
-    static_assert(NEIGHBOURS <= WARP);
-    reduce_in_warp<How, N>(values);
     if constexpr (GROUP_THREADS > WARP) {
         constexpr int WARPS = GROUP_THREADS / WARP, ROW = THREADS / WARP * NEIGHBOURS;
         T *partial = (T *)shared_memory();

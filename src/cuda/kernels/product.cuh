@@ -30,7 +30,8 @@ struct Worker {
 
     METHOD Worker() {
         constexpr unsigned TILES_X = (WIDTH + TILE_X - 1) / TILE_X, TILES_Y = (HEIGHT + TILE_Y - 1) / TILE_Y;
-        const unsigned tile = blockIdx.x / COLUMN_BLOCKS, warp = threadIdx.x / WARP % (THREADS / WARP);
+        const unsigned tile = IS_REPEATED ? 0 : blockIdx.x / COLUMN_BLOCKS,
+                       warp = threadIdx.x / WARP % (THREADS / WARP);
         column_block = blockIdx.x % COLUMN_BLOCKS;
         x = tile % TILES_X * TILE_X;
         y = tile / TILES_X % TILES_Y * TILE_Y;
@@ -213,20 +214,43 @@ OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], in
                 sums[i][j / 4][j % 4] += left[i][j % 4 / 2] * right[j / 4][j % 2];
     }
 }
+#elif IS_HALF
+OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], int) {
+#pragma unroll
+    for (int i = 0; i < ROW_TILES; i++)
+#pragma unroll
+        for (int j = 0; j < COLUMN_TILES; j++)
+            multiply_halves(sums[i][j], a[i], weight_word(b, j, 0), weight_word(b, j, 1));
+}
 #else
+// Floats as TF32 numbers, and what that rounding lost. An infinity takes no part in the correction, where it would
+// meet a zero.
+template <int N> struct Rounded {
+    unsigned high[N], finite_high[N], low[N];
+
+    METHOD Rounded(const unsigned (&bits)[N]) {
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            high[i] = round_to_tf32(bits[i]);
+            const bool finite = isfinite(__uint_as_float(high[i]));
+            finite_high[i] = finite ? high[i] : 0;
+            low[i] = finite ? __float_as_uint(__uint_as_float(bits[i]) - __uint_as_float(high[i])) : 0;
+        }
+    }
+};
+
 OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], int) {
 #pragma unroll
     for (int i = 0; i < ROW_TILES; i++)
 #pragma unroll
         for (int j = 0; j < COLUMN_TILES; j++) {
-#if IS_HALF
-            multiply_halves(sums[i][j], a[i], weight_word(b, j, 0), weight_word(b, j, 1));
-#else
-            const unsigned rounded[] = {round_to_tf32(a[i][0]), round_to_tf32(a[i][1]), round_to_tf32(a[i][2]),
-                                        round_to_tf32(a[i][3])};
-            multiply_tf32(sums[i][j], rounded, round_to_tf32(weight_word(b, j, 0)),
-                          round_to_tf32(weight_word(b, j, 1)));
-#endif
+            const Rounded<4> left(a[i]);
+            const Rounded<2> right({weight_word(b, j, 0), weight_word(b, j, 1)});
+            if (IS_CORRECTED) {
+                multiply_tf32(sums[i][j], left.low, right.finite_high[0], right.finite_high[1]);
+                multiply_tf32(sums[i][j], left.finite_high, right.low[0], right.low[1]);
+            }
+            multiply_tf32(sums[i][j], left.high, right.high[0], right.high[1]);
         }
 }
 #endif
@@ -333,7 +357,7 @@ OP_FUNCTION void add_slices(const Worker &p, int own, float (&values)[LANES]) {
 
 OP_FUNCTION void compute(Memory &m) {
     const Worker p;
-    if (STARTS_DEPENDENTS_EARLY) start_dependents();
+    start_dependents();
     Weights weights;
     if (WEIGHTS_ARE_PACKED) weights.start(m, p);
     unsigned rows[ROW_TILES];
@@ -344,6 +368,10 @@ OP_FUNCTION void compute(Memory &m) {
     Output outputs[OWN_UNITS];
 #pragma unroll
     for (int own = 0; own < OWN_UNITS && OUTPUT_IS_EARLY; own++) prepare_output(m, p, own, outputs[own]);
+#if HAS_TAIL
+    Tail tail;
+    tail.prepare(m);
+#endif
 
     wait_for_inputs();
 #pragma unroll
@@ -354,7 +382,6 @@ OP_FUNCTION void compute(Memory &m) {
     if (!WEIGHTS_ARE_PACKED) weights.start(m, p);
 #pragma unroll
     for (int own = 0; own < OWN_UNITS && OUTPUT_IS_EARLY; own++) outputs[own].fetch(m);
-    if (!STARTS_DEPENDENTS_EARLY) start_dependents();
 
     Sums sums = {};
     sum_chunks(m, p, rows, inputs, weights, sums);
@@ -377,4 +404,7 @@ OP_FUNCTION void compute(Memory &m) {
             take_unit(sums, own, values);
         outputs[own].finish(m, values);
     }
+#if HAS_TAIL
+    tail.run(m);
+#endif
 }

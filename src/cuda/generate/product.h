@@ -1,0 +1,14 @@
+// Products on a GPU.
+#pragma once
+
+#include "cuda/generate/emit.h"
+#include "cuda/generate/tiles.h"
+
+// The promising tilings of all of a product's forms.
+Tilings product_tilings(Pool *pool, Plan *plan, const Target *target, const Step *step, Span span);
+
+// Adds what kernels/product.cuh needs to the source, but for a Tail, and gives a label.
+const char *product_write(Source *source, const Tiling *tiling, Stores stores);
+
+// Counts the loads of an input granule that cannot be copied, and the operations on it.
+void product_weigh_input(Plan *plan, Problem *problem);

@@ -1,0 +1,256 @@
+// The source of a product: a tiling's sizes and the step's expressions, for kernels/product.cuh.
+#include "cuda/generate/forms.h"
+#include "cuda/generate/product.h"
+
+// For what one granule of the input and one unit of the output load ahead.
+enum { INPUT_REGISTERS = 16, OUTPUT_REGISTERS = 32 };
+
+static int granule_lanes(const Step *step) { return GRANULE_BYTES / (int)stoker_type_size(step->product.type); }
+
+static Ex first_lane_times(const Emitter *emitter, Ex vector) {
+    return ex_add(ex_times(vector, emitter->lanes), emitter->lane);
+}
+
+// The input
+
+// A granule of the input, as a function of the parameters of the template's functions. `extents` are theirs.
+static Ex input_granule(Emitter *emitter, const Step *step, const int64_t *extents) {
+    static const char *const names[] = {"group", "image", "y", "x", "granule"};
+    Ex index[PRODUCT_RANK];
+    for (int i = 0; i < PRODUCT_RANK; i++) index[i] = emit_input(emitter, extents[i], names[i]);
+    index[A_CHANNEL] = first_lane_times(emitter, index[A_CHANNEL]);
+    return zero_beyond(step->product.a, step->product.a_variables, index);
+}
+
+static bool can_copy(const Emitter *emitter, const Step *step, Ex granule) {
+    Fetch fetch;
+    return fetch_of(emitter, granule, &fetch) && fetch.wide && fetch.uniform && fetch.positional &&
+           fetch.type == step->product.type && (!fetch.fill || fetch.fill == ex_like(granule, 0));
+}
+
+// Ends a function that returns an operand's lanes as the product's elements.
+static void return_elements(Emitter *emitter, const Step *step, Ex value) {
+    const Lanes lanes = emit(emitter, value);
+    const int fault = step->product.overflow_fault;
+    if (fault) emitter->source->overflow_fault = fault;
+    text_append(&emitter->code, "    return Stored<Element, %d>::of({", emitter->lanes);
+    for (int i = 0; i < emitter->lanes; i++)
+        text_append(&emitter->code, "%s(%s), ", fault ? "m.overflow.watch" : "", lanes[i]);
+    text_append(&emitter->code, "});\n");
+}
+
+static void write_input(Source *source, const Step *step, const Tiling *t) {
+    const Problem *p = t->problem;
+    int64_t extents[PRODUCT_RANK] = {p->groups, p->images,
+                                     [A_CHANNEL] = 2 * (int64_t)t->chunks * t->channel_warps * t->tap_steps};
+    for (int axis = 0; axis < 2; axis++)
+        extents[A_Y + axis] =
+            ((round_up(p->output[axis], t->tile[axis]) - t->tile[axis]) * p->stride[axis]) + t->patch[axis];
+    Emitter *emitter = emitter_start(source, granule_lanes(step));
+    const Ex granule = input_granule(emitter, step, extents);
+    const bool copied = can_copy(emitter, step, granule);
+    source_define(source, "INPUT_IS_COPIED", copied);
+    source_define(source, "INPUT_BATCH", p->input_loads > 2 ? 4 : 8);
+    if (!copied) {
+        emit_loads(emitter, granule, true, 0);
+        const char *prepare = emitter_cut(emitter);
+        emit_loads(emitter, granule, false, INPUT_REGISTERS);
+        const char *fetch = emitter_cut(emitter);
+        return_elements(emitter, step, granule);
+        text_append(&source->body,
+                    "struct Input {%s\n"
+                    "    METHOD void prepare(Memory &m, int group, int image, int y, int x, int granule) {%s    }\n"
+                    "    METHOD void fetch(Memory &m) {%s    }\n"
+                    "    METHOD auto finish(Memory &m) {%s    }\n};\n\n",
+                    emitter->declarations.at, prepare, fetch, emitter->code.at);
+        return;
+    }
+    const Place place = emit_place(emitter, granule, 0);
+    text_append(&emitter->code, "    from = %s;\n    return %s;\n", place.pointer, place.wanted);
+    emitter_finish(
+        emitter, "bool locate_input(Memory &m, int group, int image, int y, int x, int granule, const Element *&from)");
+}
+
+void product_weigh_input(Plan *plan, Problem *problem) {
+    const Step *step = &problem->step;
+    Source *source = source_start(plan);
+    Emitter *emitter = emitter_start(source, granule_lanes(step));
+    int64_t extents[PRODUCT_RANK];
+    for (int i = 0; i < PRODUCT_RANK; i++) extents[i] = ex_extent(step->product.a_variables[i]);
+    extents[A_CHANNEL] = round_up(ceil_div(extents[A_CHANNEL], emitter->lanes), 2);
+    const Ex granule = input_granule(emitter, step, extents);
+    const ExList nodes = can_copy(emitter, step, granule) ? (ExList){} : ex_nodes(source->pool, 1, &granule);
+    FOR_EACH (node, nodes) {
+        const Ex e = *node;
+        const bool per_lane = ex_uses(e, emitter->lane);
+        if (e->op == EX_LOAD)
+            problem->input_loads +=
+                per_lane && !is_wide_access(e->buffer, e->args[0], emitter->lane) ? emitter->lanes : 1;
+        problem->input_operations += per_lane && (e->has_load || e->op == EX_DIVIDE_BY || e->op == EX_MODULO_BY);
+    }
+    pool_destroy(source->pool);
+}
+
+// The weights
+
+// A strip is the columns of one warp; a piece is one or two of its column tiles at one step.
+enum { STRIP, SLICE, STEP, PIECE, THREAD, ELEMENT, WEIGHT_RANK };
+
+static void weight_extents(const Step *step, const Tiling *t, int64_t *extents) {
+    const int piece_tiles = t->column_tiles % 2 ? 1 : 2;
+    extents[STRIP] = t->problem->groups * t->column_blocks * t->column_warps;
+    extents[SLICE] = tiling_slices(t);
+    extents[STEP] = tiling_steps(t);
+    extents[PIECE] = t->column_tiles / piece_tiles;
+    extents[THREAD] = WARP;
+    extents[ELEMENT] = piece_tiles * granule_lanes(step) / 2;
+}
+
+// The weight that mma wants in that element of that thread's fragments.
+static Ex fragment_weight(const Step *step, const Tiling *t, const Ex *at) {
+    const Problem *p = t->problem;
+    const int64_t per_word = granule_lanes(step) / 4, lanes = tiling_lanes(t), warp_taps = p->taps[0] / t->tap_warps;
+    const int64_t piece_tiles = t->column_tiles % 2 ? 1 : 2, strips = t->column_blocks * t->column_warps;
+    Ex strip[2], slice[2], when[4], thread[2], element[3], vector[2], pair[2];
+    ex_unflatten(at[STRIP], 2, (int64_t[]){p->groups, strips}, strip);
+    ex_unflatten(at[SLICE], 2, (int64_t[]){t->tap_warps, t->channel_warps}, slice);
+    ex_unflatten(at[STEP], 4, (int64_t[]){t->chunks, warp_taps, p->taps[1], t->tap_steps}, when);
+    ex_unflatten(at[THREAD], 2, (int64_t[]){8, 4}, thread);
+    ex_unflatten(at[ELEMENT], 3, (int64_t[]){piece_tiles, 2, per_word}, element);
+    // Thread t of a quad gets columns 2t and 2t + 1 of every tile, so tiles are interleaved to make those consecutive.
+    const int64_t vectors = t->column_tiles / (lanes / 2);
+    ex_unflatten(ex_add(ex_times(at[PIECE], piece_tiles), element[0]), 2, (int64_t[]){vectors, lanes / 2}, vector);
+    ex_unflatten(thread[0], 2, (int64_t[]){4, 2}, pair);
+
+    Exprs *exprs = at[THREAD]->owner;
+    const Ex index[PRODUCT_RANK] = {
+        [B_GROUP] = strip[0],
+        [B_COLUMN] = ex_flatten(exprs, 5, (Ex[]){strip[1], vector[0], pair[0], vector[1], pair[1]},
+                                (int64_t[]){strips, vectors, 4, lanes / 2, 2}),
+        [B_TAP_Y] = ex_add(ex_times(slice[0], warp_taps), when[1]),
+        [B_TAP_X] = when[2],
+        [B_CHANNEL] = ex_flatten(exprs, 6, (Ex[]){when[0], slice[1], when[3], element[1], thread[1], element[2]},
+                                 (int64_t[]){t->chunks, t->channel_warps, t->tap_steps, 2, 4, per_word})};
+    return zero_beyond(step->product.b, step->product.b_variables, index);
+}
+
+static void write_weights(Source *source, const Step *step, const Tiling *t) {
+    static const char *const names[] = {"strip", "slice", "step", "piece", "thread"};
+    int64_t extents[WEIGHT_RANK];
+    Ex at[WEIGHT_RANK];
+    weight_extents(step, t, extents);
+    if (!t->problem->packed_weights) {
+        Emitter *emitter = emitter_start(source, (int)extents[ELEMENT]);
+        for (int i = 0; i < ELEMENT; i++) at[i] = emit_input(emitter, extents[i], names[i]);
+        at[ELEMENT] = emitter->lane;
+        return_elements(emitter, step, fragment_weight(step, t, at));
+        emitter_finish(emitter,
+                       "auto compute_weights(Memory &m, int strip, int slice, int step, int piece, int thread)");
+        return;
+    }
+    // One variable runs over a whole step, which gives the evaluator long rows.
+    Ex variables[PIECE + 1];
+    for (int i = 0; i < PIECE; i++) variables[i] = at[i] = ex_variable(source->plan->exprs, extents[i]);
+    variables[PIECE] = ex_variable(source->plan->exprs, element_count(3, extents + PIECE));
+    ex_unflatten(variables[PIECE], 3, extents + PIECE, at + PIECE);
+    Buffer *packed =
+        derived_constant(source->plan, step->product.type, fragment_weight(step, t, at), PIECE + 1, variables);
+    text_append(&source->body, "OP_FUNCTION const Element *packed_weights(Memory &m) { return %s; }\n\n",
+                source_buffer(source, packed));
+}
+
+// The output
+
+static void write_output(Source *source, const Step *step, const Tiling *t, Stores stores) {
+    static const char *const names[] = {"group", "image", "y", "x", "vector"};
+    const Problem *p = t->problem;
+    Emitter *emitter = emitter_start(source, tiling_lanes(t));
+    const int64_t extents[] = {p->groups, p->images, round_up(p->output[0], t->tile[0]),
+                               round_up(p->output[1], t->tile[1]),
+                               t->column_blocks * tiling_columns(t) / emitter->lanes};
+    Ex index[PRODUCT_RANK];
+    for (int i = 0; i < PRODUCT_RANK; i++) index[i] = emit_input(emitter, extents[i], names[i]);
+    index[OUT_COLUMN] = first_lane_times(emitter, index[OUT_COLUMN]);
+    Ex wanted = emit_input(emitter, 2, "wanted");
+    for (int i = 0; i < PRODUCT_RANK; i++) wanted = ex_and(wanted, ex_within(index[i], ex_extent(step->variables[i])));
+    stores = stores_at(stores, PRODUCT_RANK, step->variables, index);
+    const Ex value =
+        ex_substitute(product_value_of(step, emit_array(emitter, "sum")), PRODUCT_RANK, step->variables, index);
+
+    emit_loads(emitter, value, true, OUTPUT_REGISTERS);
+    emit_store_addresses(emitter, &stores);
+    const char *prepare = emitter_cut(emitter);
+    emit_loads(emitter, value, false, OUTPUT_REGISTERS);
+    const char *fetch = emitter_cut(emitter);
+    emit_stores(emitter, &stores, wanted, value);
+    text_append(
+        &source->body,
+        "struct Output {%s\n"
+        "    METHOD void prepare(Memory &m, int group, int image, int y, int x, int vector, int wanted) {%s    }\n"
+        "    METHOD void fetch(Memory &m) {%s    }\n"
+        "    METHOD void finish(Memory &m, const float (&sum)[LANES]) {%s    }\n};\n\n",
+        emitter->declarations.at, prepare, fetch, emitter->code.at);
+}
+
+// The whole
+
+static void define_sizes(Source *source, const Tiling *t) {
+    const Problem *p = t->problem;
+    const struct {
+        const char *name;
+        int64_t value;
+    } sizes[] = {{"GROUPS", p->groups},
+                 {"IMAGES", p->images},
+                 {"HEIGHT", p->output[0]},
+                 {"WIDTH", p->output[1]},
+                 {"TAPS_Y", p->taps[0]},
+                 {"TAPS_X", p->taps[1]},
+                 {"STRIDE_Y", p->stride[0]},
+                 {"STRIDE_X", p->stride[1]},
+                 {"DILATION_Y", p->dilation[0]},
+                 {"DILATION_X", p->dilation[1]},
+                 {"IS_HALF", p->element_bytes == 2},
+                 {"IS_EXACT", p->exact},
+                 {"IS_CORRECTED", p->corrected},
+                 {"TILE_Y", t->tile[0]},
+                 {"TILE_X", t->tile[1]},
+                 {"PATCH_Y", t->patch[0]},
+                 {"PATCH_X", t->patch[1]},
+                 {"ROW_TILES", t->row_tiles},
+                 {"ROW_WARPS", t->row_warps},
+                 {"COLUMN_TILES", t->column_tiles},
+                 {"COLUMN_WARPS", t->column_warps},
+                 {"COLUMN_BLOCKS", t->column_blocks},
+                 {"CHANNEL_WARPS", t->channel_warps},
+                 {"TAP_WARPS", t->tap_warps},
+                 {"TAP_STEPS", t->tap_steps},
+                 {"CHUNKS", t->chunks},
+                 {"CHUNKS_AHEAD", t->chunks_ahead},
+                 {"UNROLLED_CHUNKS", t->unrolled_chunks},
+                 {"STEPS_ARE_UNROLLED", t->unrolled},
+                 {"RING", max64(t->ring, 1)},
+                 {"WEIGHTS_ARE_SHARED", !t->ring},
+                 {"WEIGHTS_ARE_PACKED", p->packed_weights},
+                 {"WEIGHTS_OFFSET", t->weights_offset},
+                 {"PIXEL_PITCH", t->pixel_pitch},
+                 {"ROW_PITCH", t->row_pitch},
+                 {"LANES", tiling_lanes(t)},
+                 {"OUTPUT_IS_EARLY", t->early_output},
+                 {"RESIDENT_BLOCKS", t->resident_blocks},
+                 {"HAS_TAIL", p->span != ANY_SPAN},
+                 {"IS_REPEATED", p->span == EVERYTHING}};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) source_define(source, sizes[i].name, sizes[i].value);
+}
+
+const char *product_write(Source *source, const Tiling *t, Stores stores) {
+    const Step *step = &t->problem->step;
+    define_sizes(source, t);
+    text_append(&source->body, "using Element = %s;\n\n", stored_type_name(step->product.type));
+    write_input(source, step, t);
+    write_weights(source, step, t);
+    write_output(source, step, t, stores);
+    return pool_format(source->pool, "%s %dx%dx%lld warps %dx%dx%dx%d chunks %d/%d ring %d/%lld by %d",
+                       t->problem->form, t->tile[0], t->tile[1], (long long)tiling_columns(t), t->row_warps,
+                       t->column_warps, t->channel_warps, t->tap_warps, t->chunks_ahead, t->chunks, t->ring,
+                       (long long)tiling_steps(t), t->resident_blocks);
+}

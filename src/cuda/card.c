@@ -3,7 +3,10 @@
 enum { OLDEST_ARCHITECTURE = 75, NAME_BYTES = 256 };
 static constexpr double MEBIBYTE = 1 << 20;
 
-Status cuda_device_enter(Device *device) { return CU(cuCtxPushCurrent, ((Card *)device)->context); }
+Status cuda_device_enter(Device *device) {
+    TRY(driver_check_process());
+    return CU(cuCtxPushCurrent, ((Card *)device)->context);
+}
 
 void cuda_device_leave(Device *device) {
     (void)device;

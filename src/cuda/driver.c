@@ -5,14 +5,13 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/numbers.h"
 
 Driver driver;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pid_t started_in; // the process that initialised the driver, or 0
+static bool started, forked; // `forked` is set in a child before it has a second thread
 
 void *library_open(const char *name, const char *folder) {
     void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
@@ -31,6 +30,13 @@ const char *library_bind(void *library, size_t count, const char *const *symbols
     return nullptr;
 }
 
+static void note_fork(void) { forked = true; }
+
+Status driver_check_process(void) {
+    if (!forked) return STOKER_OK;
+    return FAIL(STOKER_DEVICE, "CUDA cannot be used in a forked child of a process that used it: spawn instead");
+}
+
 Status driver_status(const char *call, CUresult result) {
     if (result == CUDA_SUCCESS) return STOKER_OK;
     const char *reason = nullptr;
@@ -46,16 +52,20 @@ static Status start(void) {
     if (!library) return FAIL(STOKER_DEVICE, "no NVIDIA driver was found (%s)", dlerror());
     const char *missing = library_bind(library, COUNT_OF(symbols), symbols, &driver);
     if (missing) return FAIL(STOKER_DEVICE, "the NVIDIA driver is too old for CUDA 13: it has no %s", missing);
-    if (CU(cuInit, 0) != STOKER_OK) return FAIL(STOKER_DEVICE, "no GPU can be used: %s", stoker_last_error());
-    started_in = getpid();
+    const CUresult result = driver.cuInit(0);
+    // This is the driver's answer in a child whose parent used CUDA through another library.
+    const char *hint = result == CUDA_ERROR_NOT_INITIALIZED ? "; if this is a forked child, spawn instead" : "";
+    if (driver_status("cuInit", result))
+        return FAIL(STOKER_DEVICE, "no GPU can be used: %s%s", stoker_last_error(), hint);
+    if (pthread_atfork(nullptr, nullptr, note_fork)) return FAIL(STOKER_NO_MEMORY, "out of host memory");
+    started = true;
     return STOKER_OK;
 }
 
 Status driver_load(void) {
+    TRY(driver_check_process());
     pthread_mutex_lock(&lock);
-    Status status = started_in ? STOKER_OK : start();
-    if (status == STOKER_OK && started_in != getpid())
-        status = FAIL(STOKER_DEVICE, "CUDA cannot be used in a forked child of a process that used it: spawn instead");
+    const Status status = started ? STOKER_OK : start();
     pthread_mutex_unlock(&lock);
     return status;
 }

@@ -62,6 +62,8 @@ extern Driver driver;
 
 // Opens and initialises the driver, once in a process.
 Status driver_load(void);
+// Fails in a forked child of the process that did so.
+Status driver_check_process(void);
 
 // STOKER_OK for CUDA_SUCCESS; otherwise a failure that names `call` and gives the driver's reason.
 Status driver_status(const char *call, CUresult result);

@@ -142,10 +142,17 @@ STOKER_API stoker_status stoker_session_prepare(stoker_session *session, const s
                                                 size_t input_count, stoker_tensor *outputs, size_t output_count);
 
 /* Runs the model and waits for it. Inputs go by name, in any order. `outputs` has one tensor for each of the model's
- * outputs, in the model's order, with `memory`, `data` and `bytes` set; the call sets the rest. Work on GPU inputs must
- * have finished. With shapes that the session has run before, a run allocates nothing. */
+ * outputs, in the model's order, with `memory`, `data` and `bytes` set; the call sets the rest. Work on GPU tensors
+ * must have finished, or be ordered before the session's stream. With shapes that the session has run before, a run
+ * allocates nothing. */
 STOKER_API stoker_status stoker_session_run(stoker_session *session, const stoker_tensor *inputs, size_t input_count,
                                             stoker_tensor *outputs, size_t output_count);
+
+/* The CUDA stream that all of the session's runs go on, or NULL on the CPU. It lives as long as the session. */
+STOKER_API void *stoker_session_stream(const stoker_session *session);
+/* Makes later runs wait, on the GPU, for the work that is now queued on `stream`: a CUDA stream of the GPU's primary
+ * context, with NULL for the default one. It returns at once. One thread at a time may call it, even during a run. */
+STOKER_API stoker_status stoker_session_wait(stoker_session *session, void *stream);
 
 typedef struct stoker_stats {
     size_t size;

@@ -96,7 +96,7 @@ static Status build(Pool *pool, Device *device, Plan *plan, Progress, Program **
     return STOKER_OK;
 }
 
-static Status open_runner(Pool *pool, Program *program, Runner **runner) {
+static Status open_runner(Pool *pool, Program *program, const Stream *, Runner **runner) {
     const Scratch scratch = ((const CpuProgram *)program)->scratch;
     CpuRunner *made = NEW(pool, CpuRunner);
     Team *team = &made->team;

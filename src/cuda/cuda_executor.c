@@ -2,6 +2,7 @@
 #include "cuda/cuda_executor.h"
 
 #include "cuda/staging.h"
+#include "cuda/stream.h"
 #include "cuda/trace.h"
 #include "cuda/tuning.h"
 
@@ -66,17 +67,16 @@ static Status open_inside(void *context) {
     Card *card = call->program->store->card;
     CudaRunner *made = call->runner;
     Held *held = card_hold(call->pool, card);
-    TRY(CU(cuStreamCreate, &held->stream, CU_STREAM_NON_BLOCKING));
     TRY(card_allocate(plan->arena_bytes, &held->memory));
-    made->stream = held->stream;
     made->places = (Places){call->program->store, held->memory};
     TRY(staging_create(call->pool, card, plan, made->stream, &made->places, &made->staging));
     return chain_create(call->pool, &made->places, call->program->recipes, plan->steps.at, &made->chain);
 }
 
-static Status open_runner(Pool *pool, Program *program, Runner **runner) {
+static Status open_runner(Pool *pool, Program *program, const Stream *stream, Runner **runner) {
     OpenCall call = {pool, (CudaProgram *)program, NEW(pool, CudaRunner)};
     call.runner->runner.program = program;
+    call.runner->stream = stream->handle;
     *runner = &call.runner->runner;
     return card_guarded((Card *)program->device, open_inside, &call);
 }
@@ -127,7 +127,8 @@ static Status copy(Device *device, void *to, const void *from, size_t bytes) {
     return status;
 }
 
-static const Executor EXECUTOR = {true, build_program, open_runner, run, allocate, release, copy};
+static const Executor EXECUTOR = {true,    build_program, open_runner, run,        allocate,
+                                  release, copy,          stream_open, stream_wait};
 
 Status cuda_device_open(Pool *pool, int ordinal, int threads, Device **device) {
     Card *card = NEW(pool, Card);

@@ -86,7 +86,7 @@ static Status compute(Folder *folder, Pool *pool, const Node *node) {
     assert(plan);
     const Executor *executor = folder->cpu->executor;
     TRY(executor->build(pool, folder->cpu, plan, (Progress){}, &program));
-    TRY(executor->open(pool, program, &runner));
+    TRY(executor->open(pool, program, nullptr, &runner));
 
     Binding *results = NEW_ARRAY(pool, Binding, plan->outputs.count);
     for (size_t i = 0; i < plan->outputs.count; i++) {

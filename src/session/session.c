@@ -10,12 +10,14 @@
 typedef struct {
     Pool *pool; // holds the runner
     Build *build;
+    const Stream *stream;
     Runner *runner;
 } Slot;
 
 struct stoker_session {
     Pool *pool; // holds the session itself
     stoker_model *model;
+    Stream *stream; // null on the CPU
     size_t input_count, output_count;
     stoker_precision precision; // the model's, until a run overflows float16
     Slot slots[CACHED_SHAPES];  // the latest used first
@@ -49,7 +51,8 @@ static Status create(void *context) {
                                           .input_bindings = NEW_ARRAY(pool, Binding, inputs),
                                           .output_bindings = NEW_ARRAY(pool, Binding, 2 * outputs),
                                           .extents = NEW_ARRAY(pool, int64_t, outputs)};
-    return STOKER_OK;
+    Device *device = creation->model->device;
+    return device->executor->gpu ? device->executor->open_stream(pool, device, &creation->session->stream) : STOKER_OK;
 }
 
 Status stoker_session_create(stoker_model *model, stoker_session **session) {
@@ -112,11 +115,11 @@ static Status take_input(stoker_session *session, const stoker_tensor *tensor) {
 static Status open_runner(void *context) {
     Slot *slot = context;
     Program *program = slot->build->program;
-    return program->device->executor->open(slot->pool, program, &slot->runner);
+    return program->device->executor->open(slot->pool, program, slot->stream, &slot->runner);
 }
 
 static Status append_slot(stoker_session *session) {
-    Slot slot = {};
+    Slot slot = {.stream = session->stream};
     TRY(build_acquire(session->model, session->shapes, session->precision, &slot.build));
     if (session->slot_count == CACHED_SHAPES) drop_oldest_slot(session);
     const Status status = in_new_pool(&slot.pool, open_runner, &slot);
@@ -236,6 +239,16 @@ Status stoker_session_run(stoker_session *session, const stoker_tensor *inputs, 
         outputs[i] = result;
     }
     return STOKER_OK;
+}
+
+void *stoker_session_stream(const stoker_session *session) {
+    return session && session->stream ? session->stream->handle : nullptr;
+}
+
+Status stoker_session_wait(stoker_session *session, void *stream) {
+    if (!session) return missing_argument(__func__);
+    if (!session->stream) return FAIL(STOKER_INVALID, "the model runs on the CPU, so it cannot wait for a stream");
+    return session->model->device->executor->wait(session->stream, stream);
 }
 
 Status stoker_session_stats(const stoker_session *session, stoker_stats *stats) {

@@ -23,6 +23,7 @@ static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct CUctx_st primary;
 static thread_local int depth;
 static unsigned seed;
+static atomic_long stream_waits;
 
 const Card *card(void) {
     static const Card cards[] = {{90, 132, 227 << 10}, {80, 108, 163 << 10}, {75, 40, 64 << 10}};
@@ -48,6 +49,7 @@ int lock_driver(void) { return pthread_mutex_lock(&driver_lock); }
 void unlock_driver(const int *) { pthread_mutex_unlock(&driver_lock); }
 
 int emulator_context_depth(void) { return depth; }
+long emulator_stream_waits(void) { return stream_waits; }
 
 [[gnu::constructor]] static void read_seed(void) {
     const char *text = getenv("STOKER_EMULATE_SEED");
@@ -143,6 +145,13 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream) {
     ENTER();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream, CUevent event, unsigned) {
+    ENTER();
+    if (!event->recorded) return refuse(CUDA_ERROR_INVALID_HANDLE, "a wait for an event that was never recorded");
+    stream_waits++;
     return CUDA_SUCCESS;
 }
 

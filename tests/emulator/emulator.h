@@ -11,6 +11,8 @@
 
 // For tests: the device and pinned allocations that are not freed, and the depth of this thread's context stack.
 long emulator_live_allocations(void);
+long emulator_total_allocations(void);
+long emulator_stream_waits(void);
 int emulator_context_depth(void);
 #pragma GCC visibility pop
 

@@ -22,9 +22,10 @@ typedef struct Allocation {
 
 static Allocation *allocations;
 static size_t device_bytes;
-static atomic_long live;
+static atomic_long live, made;
 
 long emulator_live_allocations(void) { return live; }
+long emulator_total_allocations(void) { return made; }
 
 void poison(void *memory, size_t bytes) { wmemset(memory, POISON, bytes / sizeof(wchar_t)); }
 
@@ -86,6 +87,7 @@ static CUresult allocate(CUmemorytype type, size_t bytes, void **pointer) {
     allocations = allocation;
     if (type == CU_MEMORYTYPE_DEVICE) device_bytes += bytes;
     live++;
+    made++;
     *pointer = start;
     return CUDA_SUCCESS;
 }

@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 4.4)
-project(stoker VERSION 0.1.0 LANGUAGES C)
+project(stoker VERSION 0.1.0 DESCRIPTION "An ONNX inference runtime for NVIDIA GPUs" LANGUAGES C)
 
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 13)
   message(FATAL_ERROR "Stoker is written in C23 and needs GCC 13 or newer, but ${CMAKE_C_COMPILER} is GCC "
@@ -7,6 +7,7 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 13
 endif()
 
 option(STOKER_TESTS "Build the C tests and the GPU emulator" ON)
+option(STOKER_PYTHON "Build the Python package" ON)
 option(STOKER_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 set(CMAKE_C_STANDARD 23)
@@ -58,9 +59,10 @@ set_source_files_properties(${CPU_SOURCES} PROPERTIES
 
 add_library(stoker SHARED)
 target_link_libraries(stoker PRIVATE core)
-target_include_directories(stoker PUBLIC include)
+target_sources(stoker PUBLIC FILE_SET HEADERS BASE_DIRS include FILES include/stoker.h)
 target_link_options(stoker PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
-set_target_properties(stoker PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/exports.map")
+set_target_properties(stoker PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/exports.map"
+                      SOVERSION ${PROJECT_VERSION_MAJOR})
 
 if(COMMAND_SOURCES)
   add_executable(command ${COMMAND_SOURCES})
@@ -71,6 +73,13 @@ if(COMMAND_SOURCES)
   target_include_directories(command SYSTEM PRIVATE "${STB_INCLUDE}")
   set_source_files_properties(src/cli/draw.c PROPERTIES COMPILE_DEFINITIONS STOKER_FONT="${STOKER_FONT}")
   target_link_libraries(command PRIVATE stoker PkgConfig::JANSSON PkgConfig::ZIP PkgConfig::JPEG Threads::Threads m)
+endif()
+
+if(STOKER_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
 endif()
 
 if(STOKER_TESTS)

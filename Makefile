@@ -1,6 +1,7 @@
 # The everyday commands, over CMake and scripts/. docs/building.md describes them.
 BUILD ?= build
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 # Name another interpreter to use its packages as they are, with nothing installed.
 PYTHON ?= .venv/bin/python
 export CMAKE_GENERATOR ?= Ninja
@@ -8,7 +9,7 @@ export STOKER_BUILD = $(abspath $(BUILD))
 
 group = $(if $(filter .venv/%,$(PYTHON)),.venv/$(1).group)
 
-.PHONY: all configure test demo bench lint clean
+.PHONY: all configure install wheel test test-install demo bench lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -17,6 +18,20 @@ all: configure
 configure:
 	@scripts/prerequisites.sh
 	@cmake -B $(BUILD) --log-level=NOTICE $(CMAKE_FLAGS)
+
+# CMake reads DESTDIR from the environment, where make puts it. As root, the loader's cache learns of the library.
+install: all
+	@cmake --install $(BUILD) --prefix "$(PREFIX)"
+	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
+
+wheel:
+	@scripts/prerequisites.sh
+	@python3 -m pip wheel --quiet --no-deps --wheel-dir dist .
+	@ls dist/*.whl
+
+test-install: configure $(call group,test)
+	@cmake --build $(BUILD)
+	@$(PYTHON) -m pytest tests/installing.py $(ARGS)
 
 test: configure $(call group,test)
 	@cmake --build $(BUILD)

@@ -44,11 +44,20 @@ function(find_cuda_part name header library)
   set(${name}_DIR "${folder}" PARENT_SCOPE)
 endfunction()
 
-# The 13.0 series, because driver 580 is the oldest that Stoker supports. cuda.h comes with the runtime's wheel, and
-# nvjpeg.h includes headers from that one and from crt.
-find_cuda_part(NVRTC cuda.h libnvrtc.so.13
-               nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88)
-find_cuda_part(NVJPEG nvjpeg.h libnvjpeg.so.13 nvidia-nvjpeg==13.0.4.44)
+if(SKBUILD)
+  # pip has put the headers in the build's environment, and will install the libraries beside the package. That
+  # environment is temporary, so its folder must not be one that the library tries.
+  find_path(NVRTC_INCLUDE nvjpeg.h PATH_SUFFIXES nvidia/cu13/include REQUIRED)
+  set(NVJPEG_INCLUDE "${NVRTC_INCLUDE}")
+  set(NVRTC_DIR /usr/local/cuda/lib64)
+  set(NVJPEG_DIR /usr/local/cuda/lib64)
+else()
+  # The 13.0 series, because driver 580 is the oldest that Stoker supports. cuda.h comes with the runtime's wheel,
+  # and nvjpeg.h includes headers from that one and from crt. pyproject.toml names the same versions.
+  find_cuda_part(NVRTC cuda.h libnvrtc.so.13
+                 nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88)
+  find_cuda_part(NVJPEG nvjpeg.h libnvjpeg.so.13 nvidia-nvjpeg==13.0.4.44)
+endif()
 
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE "${NVRTC_INCLUDE}" "${NVJPEG_INCLUDE}")

@@ -10,6 +10,7 @@ printf '%s\n' "$wanted" "$found" | sort --check=quiet --version-sort ||
 need ninja-build command -v ninja
 need pkgconf command -v pkg-config
 need python3-pip python3 -m pip --version # downloads NVIDIA's wheels
+need python3-dev python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 need g++ command -v "${CXX:-c++}"         # the emulator compiles kernels with it
 need libjpeg-dev pkg-config libjpeg
 need libjansson-dev pkg-config jansson

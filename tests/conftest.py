@@ -20,6 +20,8 @@ import pytest
 
 import binding
 
+sys.path.insert(0, str(binding.BUILD / "python"))  # the package, as it was built
+
 SHARED = Path(os.environ.get("STOKER_SHARED", binding.ROOT.parent / "shared"))
 
 
@@ -68,6 +70,7 @@ def environment(tmp_path_factory):
     os.environ.setdefault("STOKER_CACHE_DIR", str(common / "cache"))
     os.environ.setdefault("STOKER_TUNING", "off")
     if binding.EMULATED:
+        binding.library()  # which loads the emulator, for the package too
         folders = [str(binding.EMULATOR), os.environ.get("LD_LIBRARY_PATH")]
         os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
 

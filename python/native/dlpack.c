@@ -1,0 +1,131 @@
+// GPU tensors in and out through DLPack's capsules. NumPy reads those that are on the host.
+//
+// An input is only borrowed for the run: its capsule is not renamed, so the capsule's own destructor gives it back.
+#include "native.h"
+
+#include "dlpack.h"
+
+static const char LEGACY[] = "dltensor", VERSIONED[] = "dltensor_versioned";
+
+static DLDataType dlpack_type(stoker_type type) {
+    static const uint8_t codes[TYPE_LIMIT] = {
+        [STOKER_FLOAT16] = DL_FLOAT, [STOKER_FLOAT32] = DL_FLOAT, [STOKER_FLOAT64] = DL_FLOAT, [STOKER_INT8] = DL_INT,
+        [STOKER_INT16] = DL_INT,     [STOKER_INT32] = DL_INT,     [STOKER_INT64] = DL_INT,     [STOKER_UINT8] = DL_UINT,
+        [STOKER_UINT16] = DL_UINT,   [STOKER_UINT32] = DL_UINT,   [STOKER_BOOL] = DL_BOOL};
+    return (DLDataType){codes[type], (uint8_t)(8 * stoker_type_size(type)), 1};
+}
+
+// Inputs
+
+static stoker_type type_of(DLDataType given) {
+    for (int type = 0; type < TYPE_LIMIT; type++) {
+        const DLDataType known = dlpack_type((stoker_type)type);
+        if (known.code == given.code && known.bits == given.bits && known.lanes == given.lanes)
+            return (stoker_type)type;
+    }
+    return STOKER_NO_TYPE;
+}
+
+static const DLTensor *tensor_in(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, LEGACY))
+        return &((const DLManagedTensor *)PyCapsule_GetPointer(capsule, LEGACY))->dl_tensor;
+    const DLManagedTensorVersioned *managed = PyCapsule_GetPointer(capsule, VERSIONED);
+    if (managed && managed->major == DL_MAJOR) return &managed->dl_tensor;
+    if (managed) PyErr_Format(PyExc_BufferError, "it comes as DLPack %u, and Stoker reads DLPack 1", managed->major);
+    return nullptr;
+}
+
+// The stride of an axis of one element is never used, and producers give it any value.
+static bool is_dense(const DLTensor *tensor) {
+    bool dense = true;
+    uint64_t count = 1;
+    for (int axis = tensor->ndim - 1; tensor->strides && axis >= 0; axis--) {
+        dense = dense && (tensor->shape[axis] == 1 || (uint64_t)tensor->strides[axis] == count);
+        count *= (uint64_t)tensor->shape[axis];
+    }
+    return dense || !count;
+}
+
+PyObject *native_is_dense(PyObject *, PyObject *arguments) {
+    const DLTensor *tensor = tensor_in(arguments);
+    return tensor ? PyBool_FromLong(is_dense(tensor)) : nullptr;
+}
+
+bool dlpack_read(PyObject *capsule, stoker_tensor *tensor) {
+    const DLTensor *given = tensor_in(capsule);
+    if (!given) return false;
+    if (!is_dense(given))
+        return refuse(STOKER_UNSUPPORTED, "input '%s' is a strided view on the GPU: pass a contiguous copy of it",
+                      tensor->name);
+    const stoker_type type = type_of(given->dtype);
+    void *data = (void *)((uintptr_t)given->data + given->byte_offset);
+    *tensor = (stoker_tensor){tensor->name, type, given->ndim, .memory = STOKER_GPU, data, stoker_type_size(type)};
+    // The library refuses a higher rank, and an unknown type.
+    for (int axis = 0; axis < given->ndim && axis < STOKER_MAX_RANK; axis++) {
+        tensor->shape[axis] = given->shape[axis];
+        tensor->bytes *= (size_t)given->shape[axis];
+    }
+    return true;
+}
+
+// Outputs
+
+// A block, as lent to one consumer.
+typedef struct {
+    DLManagedTensor legacy;
+    DLManagedTensorVersioned versioned;
+    int64_t strides[STOKER_MAX_RANK];
+    PyObject *capsule; // the block's
+    Block *block;
+    void *stream; // the consumer's, or null if it asked for no ordering
+} Loan;
+
+// A consumer drops a tensor while its kernels are still queued, so the run that reuses the block must wait for them.
+// This may come on any thread, with or without the GIL, and even once Python has gone.
+static void end_loan(Loan *loan) {
+    if (Py_IsInitialized()) {
+        const PyGILState_STATE state = PyGILState_Ensure();
+        if (loan->stream && stoker_session_wait(loan->block->session->session, loan->stream) != STOKER_OK)
+            loan->block->reusable = false;
+        Py_DECREF(loan->capsule);
+        PyGILState_Release(state);
+    }
+    free(loan);
+}
+
+static void delete_legacy(DLManagedTensor *tensor) { end_loan(tensor->manager_ctx); }
+static void delete_versioned(DLManagedTensorVersioned *tensor) { end_loan(tensor->manager_ctx); }
+
+// A consumer renames the capsule when it takes the tensor over.
+static void destroy_unused(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, LEGACY)) delete_legacy(PyCapsule_GetPointer(capsule, LEGACY));
+    if (PyCapsule_IsValid(capsule, VERSIONED)) delete_versioned(PyCapsule_GetPointer(capsule, VERSIONED));
+}
+
+PyObject *native_export(PyObject *, PyObject *arguments) {
+    PyObject *capsule;
+    int ordinal, versioned;
+    unsigned long long stream;
+    if (!PyArg_ParseTuple(arguments, "OiKp", &capsule, &ordinal, &stream, &versioned)) return nullptr;
+    Block *block = PyCapsule_GetPointer(capsule, BLOCK_CAPSULE);
+    if (!block) return nullptr;
+    Loan *loan = malloc(sizeof *loan);
+    if (!loan) return PyErr_NoMemory();
+
+    stoker_tensor *own = &block->tensor;
+    const DLTensor tensor = {own->data, DL_CUDA, ordinal, own->rank, dlpack_type(own->type), own->shape, loan->strides};
+    *loan = (Loan){.legacy = {tensor, loan, delete_legacy},
+                   .versioned = {DL_MAJOR, DL_MINOR, loan, delete_versioned, .dl_tensor = tensor},
+                   .capsule = Py_NewRef(capsule),
+                   .block = block,
+                   .stream = (void *)(uintptr_t)stream};
+    int64_t stride = 1;
+    for (int axis = own->rank - 1; axis >= 0; axis--) {
+        loan->strides[axis] = stride;
+        stride *= own->shape[axis] ? own->shape[axis] : 1;
+    }
+    PyObject *result = versioned ? PyCapsule_New(&loan->versioned, VERSIONED, destroy_unused)
+                                 : PyCapsule_New(&loan->legacy, LEGACY, destroy_unused);
+    if (!result) end_loan(loan);
+    return result;
+}

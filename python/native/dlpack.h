@@ -1,0 +1,39 @@
+// The part of DLPack 1.x that Stoker uses, declared from its specification: https://dmlc.github.io/dlpack/latest/
+#pragma once
+
+#include <stdint.h>
+
+enum { DL_MAJOR = 1, DL_MINOR = 0 };
+enum { DL_CUDA = 2 };                                        // a device type
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BOOL = 6 }; // type codes
+
+typedef struct {
+    uint8_t code, bits;
+    uint16_t lanes;
+} DLDataType;
+
+typedef struct {
+    void *data;
+    int32_t device_type, device_id;
+    int32_t ndim;
+    DLDataType dtype;
+    int64_t *shape;
+    int64_t *strides; // in elements; null for a dense tensor
+    uint64_t byte_offset;
+} DLTensor;
+
+// In a capsule named "dltensor", from before 1.0.
+typedef struct DLManagedTensor {
+    DLTensor dl_tensor;
+    void *manager_ctx;
+    void (*deleter)(struct DLManagedTensor *self);
+} DLManagedTensor;
+
+// In a capsule named "dltensor_versioned".
+typedef struct DLManagedTensorVersioned {
+    uint32_t major, minor;
+    void *manager_ctx;
+    void (*deleter)(struct DLManagedTensorVersioned *self);
+    uint64_t flags;
+    DLTensor dl_tensor;
+} DLManagedTensorVersioned;

@@ -1,0 +1,101 @@
+// The module itself, its exception, and the conversions that its functions share.
+#include "native.h"
+
+static PyObject *error_class, *numpy_empty, *dtypes[TYPE_LIMIT];
+
+bool refuse(stoker_status status, const char *format, ...) {
+    static const char *const kinds[] = {[STOKER_INVALID] = "invalid",
+                                        [STOKER_UNSUPPORTED] = "unsupported",
+                                        [STOKER_IO] = "io",
+                                        [STOKER_NO_MEMORY] = "no_memory",
+                                        [STOKER_DEVICE] = "device"};
+    va_list arguments;
+    va_start(arguments, format);
+    PyObject *message = PyUnicode_FromFormatV(format, arguments);
+    va_end(arguments);
+    PyObject *error = message ? PyObject_CallFunction(error_class, "Ns", message, kinds[status]) : nullptr;
+    if (error) PyErr_SetObject(error_class, error);
+    Py_XDECREF(error);
+    return false;
+}
+
+bool succeeded(stoker_status status) { return status == STOKER_OK || refuse(status, "%s", stoker_last_error()); }
+
+PyObject *text_or_none(const char *text) {
+    return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape") : Py_NewRef(Py_None);
+}
+
+PyObject *tuple_of(const void *items, size_t count, size_t size, PyObject *(*make)(const void *item)) {
+    PyObject *tuple = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; tuple && i < count; i++) {
+        PyObject *item = make((const char *)items + (i * size));
+        if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item) < 0) Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+static PyObject *extent_object(const void *extent) { return PyLong_FromLongLong(*(const int64_t *)extent); }
+
+PyObject *shape_tuple(int rank, const int64_t *shape) {
+    return tuple_of(shape, (size_t)rank, sizeof *shape, extent_object);
+}
+
+PyObject *new_array(stoker_type type, int rank, const int64_t *shape, void **data) {
+    PyObject *extents = shape_tuple(rank, shape);
+    PyObject *array = extents ? PyObject_CallFunctionObjArgs(numpy_empty, extents, dtypes[type], nullptr) : nullptr;
+    Py_XDECREF(extents);
+    Py_buffer view;
+    if (!array || PyObject_GetBuffer(array, &view, PyBUF_WRITABLE) < 0) {
+        Py_XDECREF(array);
+        return nullptr;
+    }
+    // Nobody else has the array yet, so its memory cannot move.
+    *data = view.buf;
+    PyBuffer_Release(&view);
+    return array;
+}
+
+static PyObject *import_from(const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *object = module ? PyObject_GetAttrString(module, name) : nullptr;
+    Py_XDECREF(module);
+    return object;
+}
+
+// Fills `dtypes`, and gives them as a tuple with None for the numbers that are no type.
+static PyObject *make_dtypes(void) {
+    PyObject *dtype = import_from("numpy", "dtype");
+    PyObject *tuple = dtype ? PyTuple_New(TYPE_LIMIT) : nullptr;
+    for (int type = 0; tuple && type < TYPE_LIMIT; type++) {
+        const char *name = stoker_type_name((stoker_type)type);
+        dtypes[type] = name ? PyObject_CallFunction(dtype, "s", name) : Py_NewRef(Py_None);
+        if (!dtypes[type] || PyTuple_SetItem(tuple, type, Py_NewRef(dtypes[type])) < 0) Py_CLEAR(tuple);
+    }
+    Py_XDECREF(dtype);
+    return tuple;
+}
+
+PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Python looks it up
+    static PyMethodDef functions[] = {{"load", native_load, METH_VARARGS},
+                                      {"metadata", native_metadata, METH_VARARGS},
+                                      {"open_session", native_open_session, METH_O},
+                                      {"run", native_run, METH_VARARGS},
+                                      {"is_dense", native_is_dense, METH_O},
+                                      {"export", native_export, METH_VARARGS},
+                                      {"download", native_download, METH_O},
+                                      {"decode", native_decode, METH_VARARGS},
+                                      {"load_vision", native_load_vision, METH_VARARGS},
+                                      {"set_limits", native_set_limits, METH_VARARGS},
+                                      {"run_vision", native_run_vision, METH_VARARGS},
+                                      {}};
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "stoker._native", nullptr, -1, functions};
+    error_class = import_from("stoker._error", "Error");
+    numpy_empty = error_class ? import_from("numpy", "empty") : nullptr;
+    PyObject *types = numpy_empty ? make_dtypes() : nullptr;
+    PyObject *module = types ? PyModule_Create(&definition) : nullptr;
+    if (module && (PyModule_AddObjectRef(module, "DTYPES", types) < 0 ||
+                   PyModule_AddStringConstant(module, "VERSION", stoker_version()) < 0))
+        Py_CLEAR(module);
+    Py_XDECREF(types);
+    return module;
+}

@@ -1,0 +1,76 @@
+// What the files of the extension stoker._native share. It uses stoker.h and Python's limited API alone.
+//
+// The library's objects are capsules, which the package's classes wrap; _native.pyi lists the functions. The GIL guards
+// all of the extension's own state, and is released around every call that may take long.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <stoker.h>
+
+#define MODEL_CAPSULE "stoker.model"
+#define SESSION_CAPSULE "stoker.session"
+#define BLOCK_CAPSULE "stoker.block"
+#define VISION_CAPSULE "stoker.vision"
+
+enum { TYPE_LIMIT = STOKER_UINT32 + 1 };
+
+#define WITHOUT_GIL(...)                                                                                               \
+    do {                                                                                                               \
+        PyThreadState *const suspended = PyEval_SaveThread();                                                          \
+        __VA_ARGS__;                                                                                                   \
+        PyEval_RestoreThread(suspended);                                                                               \
+    } while (0)
+
+// Whether a call of the library succeeded. If not, it raises stoker.Error.
+bool succeeded(stoker_status status);
+// Raises stoker.Error and gives false. The format is PyUnicode_FromFormat()'s.
+bool refuse(stoker_status status, const char *format, ...);
+
+// A new reference to a string that keeps bytes which are not UTF-8, or to None for null.
+PyObject *text_or_none(const char *text);
+PyObject *shape_tuple(int rank, const int64_t *shape);
+// A tuple of make(&items[i]), for items of `size` bytes.
+PyObject *tuple_of(const void *items, size_t count, size_t size, PyObject *(*make)(const void *item));
+// An uninitialised NumPy array. `*data` is its memory.
+PyObject *new_array(stoker_type type, int rank, const int64_t *shape, void **data);
+
+// Reads the tuple of _options.model_options(). Free `options->dims` with PyMem_Free(), even after a failure.
+bool read_options(PyObject *tuple, stoker_options *options);
+// The name and the detail of a model's device.
+PyObject *describe_device(const stoker_model *model);
+
+typedef struct Block Block;
+
+typedef struct {
+    stoker_model *model; // which `session` keeps alive
+    stoker_session *session;
+    size_t output_count;
+    Block *idle; // the latest used first
+} Session;
+
+// GPU memory for one output. A block in use keeps its session alive, and then goes back to that session's idle ones.
+struct Block {
+    stoker_tensor tensor;
+    Session *session;
+    PyObject *owner; // the session's capsule, while the block is in use
+    bool reusable;
+    Block *next;
+};
+
+// The capsule of a block of this size, from the session in the capsule `owner`.
+PyObject *block_take(PyObject *owner, size_t bytes, Block **block);
+// Frees a session's idle blocks, but for the latest `kept`.
+void blocks_trim(Session *session, size_t kept);
+
+// Describes the dense GPU tensor in a DLPack capsule, which stays the producer's. `tensor->name` must be set.
+bool dlpack_read(PyObject *capsule, stoker_tensor *tensor);
+
+typedef PyObject *Function(PyObject *module, PyObject *arguments);
+Function native_load, native_metadata, native_open_session, native_run, native_is_dense, native_export, native_download,
+    native_decode, native_load_vision, native_set_limits, native_run_vision;

@@ -1,0 +1,42 @@
+"""Stoker runs an unedited ONNX file on an NVIDIA GPU, or on the CPU.
+
+>>> outputs = stoker.load("model.onnx").run({"input": x})
+>>> found = stoker.Detector("yolox_nano.onnx", head="yolox").detect([jpeg_bytes])
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ._error import Error
+from ._model import Model, Port, load
+from ._native import VERSION
+from ._tensor import Tensor
+from ._vision import Classes, Classifier, Detection, Detections, Detector, Failure, Prediction, decode
+
+__version__ = VERSION
+__all__ = [
+    "Classes",
+    "Classifier",
+    "Detection",
+    "Detections",
+    "Detector",
+    "Error",
+    "Failure",
+    "Model",
+    "Port",
+    "Prediction",
+    "Tensor",
+    "decode",
+    "load",
+]
+
+if TYPE_CHECKING:
+    from . import backend as backend
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """Only stoker.backend needs the onnx package, so it is imported when it is first used."""
+        if name != "backend":
+            raise AttributeError(f"module 'stoker' has no attribute {name!r}")
+        return importlib.import_module("stoker.backend")

@@ -1,0 +1,15 @@
+"""The package's exception, which the extension raises too."""
+
+from typing import Literal
+
+Kind = Literal["invalid", "unsupported", "io", "no_memory", "device"]
+
+
+class Error(Exception):
+    """A failure in Stoker. Its text is one line that names the cause, and `kind` is the C interface's status."""
+
+    __module__ = "stoker"
+
+    def __init__(self, message: str, kind: Kind = "invalid") -> None:
+        super().__init__(message)
+        self.kind = kind

@@ -1,0 +1,47 @@
+"""The extension in python/native/. Its handles are capsules."""
+
+from typing import Any, NewType, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Model = NewType("Model", object)
+Session = NewType("Session", object)
+Block = NewType("Block", object)
+Vision = NewType("Vision", object)
+
+# Device, precision, the ranges of dimensions, threads.
+Options: TypeAlias = tuple[str, int, tuple[tuple[str, int, int, int], ...], int]
+# Name, type, shape, the names of dimensions.
+Port: TypeAlias = tuple[str, int, tuple[int, ...] | None, tuple[str | None, ...]]
+# Name, type, and an array or a DLPack capsule.
+Feed: TypeAlias = tuple[bytes, int, object]
+# Width, height, findings (class, label, score, box), how many were dropped.
+Result: TypeAlias = tuple[int, int, tuple[tuple[int, str | None, float, list[float]], ...], int]
+
+VERSION: str
+DTYPES: tuple[np.dtype[Any] | None, ...]  # by stoker_type
+
+def load(path: bytes, options: Options, /) -> tuple[Model, tuple[str, str], tuple[Port, ...], tuple[Port, ...]]: ...
+def metadata(model: Model, key: str, /) -> str | None: ...
+def open_session(model: Model, /) -> tuple[Session, int]: ...
+def run(session: Session, feeds: list[Feed], /) -> list[NDArray[Any] | tuple[Block, int, tuple[int, ...]]]: ...
+def is_dense(capsule: object, /) -> bool: ...
+def export(block: Block, ordinal: int, stream: int, versioned: bool, /) -> object: ...
+def download(block: Block, /) -> NDArray[Any]: ...
+def decode(jpeg: bytes, /) -> NDArray[np.uint8]: ...
+def load_vision(
+    detector: bool,
+    path: bytes,
+    options: Options,
+    labels: bytes | None,
+    decoder_fit_resize_channels: tuple[int, int, int, int],
+    crop: float,
+    mean: bytes | None,
+    scale: bytes | None,
+    head: int,
+    top: int,
+    /,
+) -> tuple[Vision, tuple[str, str]]: ...
+def set_limits(vision: Vision, score: float, iou: float, most: int, /) -> None: ...
+def run_vision(vision: Vision, files: tuple[bytes, ...], /) -> tuple[Result | str, ...]: ...

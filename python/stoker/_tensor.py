@@ -1,0 +1,108 @@
+"""Tensors on their way into a run and out of it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _native
+from ._error import Error
+
+# DLPack's device types, its version, and its numbers for streams.
+CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+VERSION = (1, 0)
+NO_STREAM, DEFAULT_STREAM = -1, 1
+
+TYPES = {dtype: number for number, dtype in enumerate(_native.DTYPES) if dtype is not None}
+
+
+class Tensor:
+    """A run's finished output in GPU memory. `torch.from_dlpack()` and its like take it without a copy.
+
+    It stays valid through later runs, and after its model is gone.
+    """
+
+    __slots__ = ("_block", "device", "dtype", "shape")
+
+    def __init__(self, block: _native.Block, number: int, shape: tuple[int, ...], device: str) -> None:
+        self._block = block
+        self.shape = shape
+        self.dtype: np.dtype[Any] = np.dtype(_native.DTYPES[number])
+        self.device = device
+
+    def __repr__(self) -> str:
+        return f"stoker.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host."""
+        return _native.download(self._block)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a tensor on the GPU cannot become a NumPy array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return CUDA, int(self.device.removeprefix("cuda:"))
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """The data is ready on every stream. The memory is reused only once `stream` has finished with it."""
+        own = self.__dlpack_device__()
+        if dl_device == (CPU, 0) and copy is not False:
+            return self.numpy().__dlpack__(max_version=max_version)
+        if copy or dl_device not in (None, own):
+            raise BufferError(f"a stoker.Tensor can be shared on {self.device}, or copied to the CPU")
+        consumer = 0 if stream == NO_STREAM else stream or DEFAULT_STREAM
+        return _native.export(self._block, own[1], consumer, max_version is not None and max_version >= VERSION)
+
+
+def borrow(tensor: Any, stream: int) -> object:
+    """The tensor's capsule. Its producer makes `stream` wait for the work that is queued on its current stream."""
+    try:
+        return tensor.__dlpack__(stream=stream, max_version=VERSION)
+    except TypeError:  # the specification's sign of a producer from before 1.0
+        return tensor.__dlpack__(stream=stream)
+
+
+def from_dlpack(name: str, tensor: Any, device: str, stream: int) -> object:
+    """A NumPy array of a tensor on the host, or the capsule of one on the model's GPU."""
+    kind, ordinal = tensor.__dlpack_device__()
+    if kind in (CPU, CUDA_HOST):
+        return np.from_dlpack(tensor)
+    if kind not in (CUDA, CUDA_MANAGED):
+        raise Error(f"input {name!r} is on DLPack's device type {int(kind)}; expected the CPU or CUDA", "unsupported")
+    if device != f"cuda:{ordinal}":
+        raise Error(f"input {name!r} is on cuda:{ordinal}, but the model runs on {device}")
+    capsule = borrow(tensor, stream)
+    # Kernels read dense tensors, and DLPack has no way to ask for one.
+    if not _native.is_dense(capsule) and hasattr(tensor, "contiguous"):
+        return borrow(tensor.contiguous(), stream)
+    return capsule
+
+
+def make_feed(name: str, value: Any, device: str, stream: int) -> _native.Feed:
+    """Changes an input's layout where it must, and never its type."""
+    encoded = name.encode("utf-8", "surrogateescape")
+    try:
+        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
+            value = from_dlpack(name, value, device, stream)
+            if not isinstance(value, np.ndarray):
+                return encoded, 0, value
+        array = np.asarray(value, order="C")
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise Error(f"input {name!r} cannot be read: {error}") from error
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    number = TYPES.get(array.dtype)
+    if number is None:
+        raise Error(f"input {name!r} is {array.dtype}, which no model can take")
+    return encoded, number, array

@@ -1,0 +1,166 @@
+"""From JPEG bytes to pixels, boxes or classes. Results have the fields of the command's JSON."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from typing import NotRequired, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._error import Error
+from ._options import Channels, Decoder, Dims, Fit, Head, Path, Precision, Resize, choice, model_options, path_bytes
+
+Jpeg = bytes | bytearray | memoryview | NDArray[np.uint8]
+
+Prediction = TypedDict("Prediction", {"class": int, "label": str | None, "score": float})
+
+
+class Detection(Prediction):
+    box: list[float]
+    """x1, y1, x2, y2, in the upright picture's pixels."""
+
+
+class Detections(TypedDict):
+    width: int
+    height: int
+    detections: list[Detection]
+    dropped: NotRequired[int]
+    """How many boxes `max_detections` cut off, if it cut any."""
+
+
+class Classes(TypedDict):
+    width: int
+    height: int
+    classes: list[Prediction]
+
+
+class Failure(TypedDict):
+    error: str
+
+
+class Options(TypedDict, total=False):
+    """What detectors and classifiers share: the options of load(), and those that prepare a picture."""
+
+    device: str
+    precision: Precision
+    dims: Dims | None
+    threads: int
+    labels: Path | None
+    decoder: Decoder
+    fit: Fit
+    crop: float
+    resize: Resize
+    channels: Channels
+    mean: float | Sequence[float] | None
+    scale: float | Sequence[float] | None
+
+
+def jpeg_bytes(picture: Jpeg) -> bytes:
+    if isinstance(picture, bytes):
+        return picture
+    if isinstance(picture, bytearray | memoryview | np.ndarray) and np.ndim(picture) == 1:
+        return bytes(picture)
+    raise TypeError(f"a picture must be the bytes of a JPEG file, not {type(picture).__name__}")
+
+
+def decode(jpeg: Jpeg, device: str = "cpu") -> NDArray[np.uint8]:
+    """The upright picture as H x W x 3 bytes: red, green, blue. A cut or damaged file raises Error."""
+    if str(device) not in ("cpu", "auto"):
+        raise Error(f"decode() works on the CPU, not on {device}; Detector and Classifier use the GPU", "unsupported")
+    return _native.decode(jpeg_bytes(jpeg))
+
+
+def triple(option: str, numbers: float | Sequence[float] | None) -> bytes | None:
+    if numbers is None:
+        return None
+    if np.shape(numbers) not in ((), (1,), (3,)):
+        raise Error(f"{option} is {numbers!r}; expected one number or three")
+    return np.full(3, numbers, np.float32).tobytes()
+
+
+class Vision:
+    """A model joined to everything between JPEG bytes and results. Threads that share it take turns."""
+
+    def __init__(self, path: Path, options: Options, head: Head | None = None, top: int = 0) -> None:
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(unknown)!r}")
+        get, labels = options.get, options.get("labels")
+        self._lock = threading.Lock()
+        self._vision, (self.device, self.device_detail) = _native.load_vision(
+            head is not None,
+            path_bytes(path),
+            model_options(get("device", "auto"), get("precision", "default"), get("dims"), get("threads", 0)),
+            None if labels is None else path_bytes(labels),
+            (
+                choice("decoder", get("decoder", "auto"), Decoder),
+                choice("fit", get("fit", "auto"), Fit),
+                choice("resize", get("resize", "auto"), Resize),
+                choice("channels", get("channels", "auto"), Channels),
+            ),
+            get("crop", 0),
+            triple("mean", get("mean")),
+            triple("scale", get("scale")),
+            choice("head", head or "auto", Head),
+            top,
+        )
+
+    def _run(self, pictures: Iterable[Jpeg]) -> "tuple[_native.Result | str, ...]":
+        if isinstance(pictures, bytes | bytearray | memoryview | str):
+            raise TypeError("a list of pictures is needed, even for one: [jpeg_bytes]")
+        files = tuple(map(jpeg_bytes, pictures))
+        with self._lock:
+            return _native.run_vision(self._vision, files)
+
+
+def detections(result: "_native.Result") -> Detections:
+    width, height, findings, dropped = result
+    found: Detections = {
+        "width": width,
+        "height": height,
+        "detections": [{"class": i, "label": label, "score": score, "box": box} for i, label, score, box in findings],
+    }
+    if dropped:
+        found["dropped"] = dropped
+    return found
+
+
+def classes(result: "_native.Result") -> Classes:
+    width, height, findings, _ = result
+    best: list[Prediction] = [{"class": i, "label": label, "score": score} for i, label, score, _ in findings]
+    return {"width": width, "height": height, "classes": best}
+
+
+class Detector(Vision):
+    """Finds objects. It keeps the boxes that score above `score`, but for those that overlap a better box of their
+    class by more than `iou`, and reports the best `max_detections`; 0 is all of them."""
+
+    def __init__(
+        self,
+        path: Path,
+        head: Head = "auto",
+        *,
+        score: float = 0.25,
+        iou: float = 0.45,
+        max_detections: int = 0,
+        **options: Unpack[Options],
+    ) -> None:
+        if max_detections < 0:
+            raise Error(f"max_detections is {max_detections}; expected 0 or more")
+        super().__init__(path, options, head=head or "auto")
+        _native.set_limits(self._vision, score, iou, max_detections)
+
+    def detect(self, pictures: Iterable[Jpeg]) -> list[Detections | Failure]:
+        """One result for each JPEG file's bytes, best score first. A bad picture fails its own result alone."""
+        return [{"error": result} if isinstance(result, str) else detections(result) for result in self._run(pictures)]
+
+
+class Classifier(Vision):
+    """Reports the best `top` classes of a picture."""
+
+    def __init__(self, path: Path, *, top: int = 5, **options: Unpack[Options]) -> None:
+        super().__init__(path, options, top=top)
+
+    def classify(self, pictures: Iterable[Jpeg]) -> list[Classes | Failure]:
+        """One result for each JPEG file's bytes, best score first. A bad picture fails its own result alone."""
+        return [{"error": result} if isinstance(result, str) else classes(result) for result in self._run(pictures)]

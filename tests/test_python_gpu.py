@@ -1,0 +1,270 @@
+"""The Python package on GPU tensors: with a DLPack producer of our own, and with PyTorch on a real GPU."""
+
+import ctypes
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import binding
+import stoker
+from graphs import Case, assert_close
+from test_python import AFFINE, NMS, every_type, run_script, saved
+
+pytestmark = pytest.mark.gpu
+
+X, W, B = (AFFINE.arrays[name] for name in "xWB")
+CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
+new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class DLTensor(ctypes.Structure):
+    """And the rest of a DLManagedTensor."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+        ("manager", ctypes.c_void_p * 2),
+    )
+
+
+class Producer:
+    """A GPU tensor from a library older than DLPack 1.0, which notes the streams that it is given."""
+
+    def __init__(self, memory, array, strides, ordinal):
+        self.streams, self.ordinal = [], ordinal
+        numbers = ctypes.c_int64 * array.ndim
+        kind = (CODES[array.dtype.kind], 8 * array.itemsize, 1)
+        layout = (numbers(*array.shape), strides and numbers(*strides), memory.inside.start)
+        self.tensor = DLTensor(memory.base, (2, ordinal), array.ndim, *kind, *layout)
+
+    def __dlpack_device__(self):
+        return 2, self.ordinal
+
+    def __dlpack__(self, stream):
+        self.streams.append(stream)
+        return new_capsule(ctypes.addressof(self.tensor), b"dltensor", None)
+
+
+@pytest.fixture
+def on_gpu():
+    """Makes a Producer of an array's bytes, `offset` past an aligned address."""
+    held = []
+    with binding.Model(AFFINE.model(), "cuda") as owner:
+
+        def upload(array, offset=0, strides=None, ordinal=0):
+            held.append(binding.Fenced(owner.handle, np.frombuffer(array.tobytes(), np.uint8), "gpu", offset))
+            return Producer(held[-1], array, strides, ordinal)
+
+        yield upload
+        for memory in held:
+            memory.close()
+
+
+@pytest.fixture
+def affine(tmp_path):
+    return stoker.load(saved(tmp_path, AFFINE.model(), "affine"), "cuda")
+
+
+def address(tensor):
+    capsule = tensor.__dlpack__(stream=-1)
+    return DLTensor.from_address(capsule_pointer(capsule, b"dltensor")).data
+
+
+def emulator_count(name):
+    return getattr(ctypes.CDLL("libcuda.so.1"), f"emulator_{name}")() if binding.EMULATED else 0
+
+
+def test_o1_gpu_tensors_keep_their_types(tmp_path, on_gpu):
+    case = every_type()
+    model = stoker.load(saved(tmp_path, case.model()), "cuda")
+    outputs = model.run({name: on_gpu(array) for name, array in case.inputs.items()})
+    for name, array in case.inputs.items():
+        tensor = outputs[f"{name}_out"]
+        assert (tensor.shape, tensor.dtype, tensor.device) == (array.T.shape, array.dtype, "cuda:0")
+        np.testing.assert_array_equal(tensor.numpy(), array.T, strict=True)
+        np.testing.assert_array_equal(np.from_dlpack(tensor, device="cpu"), array.T, strict=True)
+        capsule = tensor.__dlpack__()
+        lent = DLTensor.from_address(capsule_pointer(capsule, b"dltensor"))
+        assert (lent.code, lent.bits, tuple(lent.device)) == (CODES[array.dtype.kind], 8 * array.itemsize, (2, 0))
+        assert lent.strides[: lent.ndim] == [2, 1][: array.ndim]
+    with pytest.raises(stoker.Error, match="'scalar' is of no known type"):
+        model.run(case.inputs | {"scalar": on_gpu(np.uint64(1))})
+
+
+def test_o2_gpu_views_are_right_or_refused(affine, on_gpu):
+    for given in (on_gpu(X, offset=1), on_gpu(X, offset=4), on_gpu(X, strides=(60, 20, 5, 1))):
+        assert_close({"y": affine.run({"x": given})["y"].numpy()}, AFFINE.expected())
+    channels_last = on_gpu(X, strides=(60, 1, 15, 3))
+    with pytest.raises(stoker.Error, match="input 'x' is a strided view on the GPU"):
+        affine.run({"x": channels_last})
+    channels_last.contiguous = lambda: on_gpu(-X)
+    assert_close({"y": affine.run({"x": channels_last})["y"].numpy()}, {"y": -X * W + B})
+
+
+def test_a_tensor_on_another_device_is_refused(tmp_path, affine, on_gpu):
+    with pytest.raises(stoker.Error, match="is on cuda:1, but the model runs on cuda:0"):
+        affine.run({"x": on_gpu(X, ordinal=1)})
+    with pytest.raises(stoker.Error, match="is on cuda:0, but the model runs on cpu"):
+        stoker.load(saved(tmp_path, AFFINE.model()), "cpu").run({"x": on_gpu(X)})
+
+
+def test_the_producer_gets_one_stream_for_every_shape(tmp_path, on_gpu):
+    model = stoker.load(saved(tmp_path, Case("Neg(x)", x=(1,)).model("free")), "cuda")
+    short, long = on_gpu(np.float32([1])), on_gpu(np.float32([1, 2]))
+    assert [np.asarray(model.run({"x": x})["y"]).tolist() for x in (short, long)] == [[-1], [-1, -2]]
+    assert short.streams == long.streams
+    assert short.streams[0] > 2  # the lower numbers are CUDA's default streams
+
+
+def test_outputs_feed_other_runs_outlive_the_model_and_are_freed(tmp_path, on_gpu):
+    boxes, x = on_gpu(NMS.inputs["boxes"]), on_gpu(X)
+    gc.collect()
+    before = emulator_count("live_allocations")
+    nms, model = (stoker.load(saved(tmp_path, case.model(), str(i)), "cuda") for i, case in enumerate((NMS, AFFINE)))
+    some = nms.run(NMS.inputs | {"boxes": boxes})["y"]
+    none = nms.run({"boxes": boxes, "scores": np.zeros((1, 1, 3), np.float32)})["y"]
+    once = model.run({"x": x})["y"]
+    twice = model.run({"x": once})["y"]
+    del nms, model
+    assert_close({"y": some.numpy()}, NMS.expected())
+    assert none.numpy().shape == (0, 3)
+    assert_close({"1": once.numpy(), "2": twice.numpy()}, {"1": X * W + B, "2": (X * W + B) * W + B})
+    del some, none, once, twice
+    assert emulator_count("live_allocations") == before
+
+
+def test_a_warm_run_allocates_no_gpu_memory_and_the_pool_is_bounded(affine, on_gpu):
+    inputs = {"x": on_gpu(X)}
+    warm = {address(tensor) for tensor in [affine.run(inputs)["y"] for _ in range(2)]}
+    total, live = emulator_count("total_allocations"), emulator_count("live_allocations")
+    for _ in range(20):
+        latest = affine.run(inputs)["y"]
+        assert address(latest) in warm
+    assert emulator_count("total_allocations") == total
+    assert len({address(tensor) for tensor in [affine.run(inputs)["y"] for _ in range(30)]}) == 30
+    assert emulator_count("live_allocations") <= live + 8
+
+
+def test_a_lent_output_is_reused_only_after_its_consumer(affine, on_gpu):
+    inputs = {"x": on_gpu(X)}
+    tensor = affine.run(inputs)["y"]
+    lent, capsule = address(tensor), tensor.__dlpack__(stream=1, max_version=(1, 1))
+    del tensor
+    other = affine.run(inputs)["y"]
+    assert address(other) != lent
+    waits = emulator_count("stream_waits")
+    del capsule
+    assert emulator_count("stream_waits") == waits + binding.EMULATED
+    assert address(affine.run(inputs)["y"]) == lent
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def stall(torch):
+    """Keeps the current stream busy for about 50 ms."""
+    torch.cuda._sleep(100_000_000)
+
+
+@pytest.mark.heavy
+def test_o1_torch_tensors_keep_their_types(tmp_path, torch):
+    case = every_type()
+    model = stoker.load(saved(tmp_path, case.model()), "cuda")
+    outputs = model.run({name: torch.from_numpy(array).cuda() for name, array in case.inputs.items()})
+    taken = {name: torch.from_dlpack(tensor) for name, tensor in outputs.items()}
+    assert all(tensor.data_ptr() == address(outputs[name]) for name, tensor in taken.items())
+    del model, outputs
+    for name, array in case.inputs.items():
+        np.testing.assert_array_equal(taken[f"{name}_out"].cpu().numpy(), array.T, strict=True)
+
+
+@pytest.mark.heavy
+def test_o2_torch_views_give_the_result_of_their_values(affine, torch):
+    for x in (torch.from_numpy(X).cuda(), torch.from_numpy(X), torch.from_numpy(X).pin_memory()):
+        for view in (
+            x,
+            x.permute(3, 2, 1, 0).contiguous().permute(3, 2, 1, 0),
+            x.contiguous(memory_format=torch.channels_last),
+            x.repeat_interleave(2, 3)[..., ::2],
+            x[:1].expand(X.shape),
+            torch.cat([x.new_zeros(1), x.flatten()])[1:].view(X.shape),
+        ):
+            y = affine.run({"x": view})["y"]
+            assert isinstance(y, stoker.Tensor if x.is_cuda else np.ndarray)
+            assert_close({"y": np.asarray(y)}, {"y": view.cpu().numpy() * W + B})
+        for wrong, message in [(x.bfloat16(), "input 'x'"), (x.clone().requires_grad_(), "detach")]:
+            with pytest.raises(stoker.Error, match=message):
+                affine.run({"x": wrong})
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("side", [False, True])
+def test_runs_follow_torchs_current_stream_both_ways(affine, torch, side):
+    source = torch.from_numpy(X).cuda()
+    x, kept = torch.zeros_like(source), torch.zeros_like(source)
+    ready = affine.run({"x": x})["y"]  # an input that orders nothing
+    affine.run({"x": x})
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream() if side else torch.cuda.default_stream()):
+        stall(torch)
+        x.copy_(source)
+        y = torch.from_dlpack(affine.run({"x": x})["y"])
+        used = y.data_ptr()
+        stall(torch)
+        kept.copy_(y)
+        del y
+    assert address(affine.run({"x": ready})["y"]) == used
+    torch.cuda.synchronize()
+    assert_close({"y": kept.cpu().numpy()}, AFFINE.expected())
+
+
+@pytest.mark.heavy
+def test_threads_with_their_own_torch_streams_share_a_model(affine, torch):
+    def work(number):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = torch.from_numpy(X).cuda()
+            results = [torch.from_dlpack(affine.run({"x": x + number + i})["y"]).clone() for i in range(50)]
+            expected = np.stack([(X + number + i) * W + B for i in range(50)])
+            assert_close({"y": torch.stack(results).cpu().numpy()}, {"y": expected})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(0, 400, 100)))
+
+
+TORCH_FORK = """
+import os, signal, sys
+import stoker, torch
+
+x = torch.ones(2, 3, 4, 5, device="cuda")
+if not (pid := os.fork()):
+    signal.alarm(1)
+    try:
+        stoker.load(sys.argv[1], "cuda")
+    except stoker.Error as error:
+        print(error, flush=True)
+        os._exit("spawn" not in str(error))
+    os._exit(1)
+assert os.waitpid(pid, 0)[1] == 0
+held_at_exit = torch.from_dlpack(stoker.load(sys.argv[1], "cuda").run({"x": x})["y"])
+"""
+
+
+@pytest.mark.heavy
+def test_j3_the_child_of_a_torch_process_is_told_to_spawn(tmp_path):
+    run_script(TORCH_FORK, saved(tmp_path, AFFINE.model()))

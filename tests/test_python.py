@@ -250,17 +250,17 @@ def test_decode_gives_pillows_upright_pixels():
         stoker.decode("photo.jpg")
 
 
-def assert_matches_command(found, printed):
-    """The command prints seven digits."""
+def assert_matches_command(found, printed, tolerance=1e-6):
+    """The command rounds its numbers, and boxes the most."""
     if isinstance(printed, dict):
         assert found.keys() == printed.keys() - {"file"}
         for key in found:
-            assert_matches_command(found[key], printed[key])
+            assert_matches_command(found[key], printed[key], 0.006 if key == "box" else tolerance)
     elif isinstance(printed, list):
         for pair in zip(found, printed, strict=True):
-            assert_matches_command(*pair)
+            assert_matches_command(*pair, tolerance)
     else:
-        assert found == (pytest.approx(printed, rel=1e-6) if isinstance(found, float) else printed)
+        assert found == (pytest.approx(printed, abs=tolerance) if isinstance(found, float) else printed)
 
 
 @pytest.mark.parametrize(

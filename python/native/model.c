@@ -36,7 +36,7 @@ static PyObject *describe_port(const void *item) {
                          tuple_of(port->dim_names, (size_t)port->rank, sizeof *port->dim_names, describe_dim_name));
 }
 
-static PyObject *describe_ports(const stoker_model *model, typeof(stoker_model_inputs) *list) {
+static PyObject *describe_ports(const stoker_model *model, const stoker_port *list(const stoker_model *, size_t *)) {
     size_t count;
     const stoker_port *ports = list(model, &count);
     return tuple_of(ports, count, sizeof *ports, describe_port);

@@ -49,7 +49,8 @@ static bool read_feed(PyObject *feed, stoker_tensor *tensor, Py_buffer *view) {
     return true;
 }
 
-static bool call(const Run *run, typeof(stoker_session_run) *function) {
+static bool call(const Run *run,
+                 stoker_status function(stoker_session *, const stoker_tensor *, size_t, stoker_tensor *, size_t)) {
     const Session *session = run->session;
     stoker_status status;
     WITHOUT_GIL(status =
@@ -109,8 +110,10 @@ PyObject *native_run(PyObject *, PyObject *arguments) {
     run.inputs = PyMem_Calloc(run.input_count, sizeof *run.inputs);
     run.views = PyMem_Calloc(run.input_count, sizeof *run.views);
     run.outputs = PyMem_Calloc(run.session->output_count, sizeof *run.outputs);
-    const bool allocated = run.inputs && run.views && run.outputs;
-    run.results = allocated ? PyList_New((Py_ssize_t)run.session->output_count) : PyErr_NoMemory();
+    if (run.inputs && run.views && run.outputs)
+        run.results = PyList_New((Py_ssize_t)run.session->output_count);
+    else
+        PyErr_NoMemory();
     if (run.results && !execute(&run, feeds)) Py_CLEAR(run.results);
 
     for (size_t i = 0; run.views && i < run.input_count; i++) PyBuffer_Release(&run.views[i]);

@@ -82,7 +82,7 @@ def from_dlpack(name: str, tensor: Any, device: str, stream: int) -> object:
         raise Error(f"input {name!r} is on DLPack's device type {int(kind)}; expected the CPU or CUDA", "unsupported")
     if device != f"cuda:{ordinal}":
         raise Error(f"input {name!r} is on cuda:{ordinal}, but the model runs on {device}")
-    capsule = borrow(tensor, stream)
+    capsule = borrow(tensor, NO_STREAM if isinstance(tensor, Tensor) else stream)
     # Kernels read dense tensors, and DLPack has no way to ask for one.
     if not _native.is_dense(capsule) and hasattr(tensor, "contiguous"):
         return borrow(tensor.contiguous(), stream)

@@ -85,22 +85,27 @@ class Vision:
     def __init__(self, path: Path, options: Options, head: Head | None = None, top: int = 0) -> None:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(unknown)!r}")
-        get, labels = options.get, options.get("labels")
+        labels = options.get("labels")
         self._lock = threading.Lock()
         self._vision, (self.device, self.device_detail) = _native.load_vision(
             head is not None,
             path_bytes(path),
-            model_options(get("device", "auto"), get("precision", "default"), get("dims"), get("threads", 0)),
+            model_options(
+                options.get("device", "auto"),
+                options.get("precision", "default"),
+                options.get("dims"),
+                options.get("threads", 0),
+            ),
             None if labels is None else path_bytes(labels),
             (
-                choice("decoder", get("decoder", "auto"), Decoder),
-                choice("fit", get("fit", "auto"), Fit),
-                choice("resize", get("resize", "auto"), Resize),
-                choice("channels", get("channels", "auto"), Channels),
+                choice("decoder", options.get("decoder", "auto"), Decoder),
+                choice("fit", options.get("fit", "auto"), Fit),
+                choice("resize", options.get("resize", "auto"), Resize),
+                choice("channels", options.get("channels", "auto"), Channels),
             ),
-            get("crop", 0),
-            triple("mean", get("mean")),
-            triple("scale", get("scale")),
+            options.get("crop", 0),
+            triple("mean", options.get("mean")),
+            triple("scale", options.get("scale")),
             choice("head", head or "auto", Head),
             top,
         )

@@ -42,6 +42,10 @@ struct stoker_model {
     Build *builds; // under `lock`; the latest used first
 };
 
+// Checks the caller's options, which may be null, and gives them at this version's size.
+Status options_read(const stoker_options *given, stoker_options *options);
+Status model_open_device(stoker_model *model, const stoker_options *options);
+
 // Describes inputs or outputs of `graph`. What was not inferred is filled in from the file's declarations.
 const stoker_port *ports_describe(const Graph *graph, Values values);
 

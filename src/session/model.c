@@ -1,17 +1,11 @@
-// Loading a model: options, the file's graph, the device. The model is counted, so that its sessions keep it alive.
+// Loading a model: the file's graph and the ranges of its dimensions. The model is counted, so that its sessions keep
+// it alive.
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "cpu/cpu.h"
-#include "cuda/cuda_executor.h"
 #include "onnx/onnx.h"
 #include "passes/passes.h"
 #include "session/internal.h"
-
-enum { MAX_THREADS = 1024 };
-// What parse_device() gives beside the number of a GPU.
-enum { ANY_DEVICE = -1, CPU_DEVICE = -2 };
 
 typedef struct {
     Pool *pool;
@@ -21,51 +15,6 @@ typedef struct {
     void *context;
     stoker_model *model;
 } Load;
-
-// A caller that was compiled against an older header has a shorter struct; the rest is then zero.
-static Status read_options(const stoker_options *given, stoker_options *options) {
-    *options = (stoker_options){};
-    if (!given) return STOKER_OK;
-    if (given->size < sizeof given->size) return FAIL(STOKER_INVALID, "stoker_options.size is not set");
-    if (given->size > sizeof *options)
-        return FAIL(STOKER_UNSUPPORTED, "stoker_options is from a newer version than Stoker %s", stoker_version());
-    memcpy(options, given, given->size);
-    if ((unsigned)options->precision > STOKER_PRECISION_FP16)
-        return FAIL(STOKER_INVALID, "%d is no stoker_precision", (int)options->precision);
-    if (options->threads < 0 || options->threads > MAX_THREADS)
-        return FAIL(STOKER_INVALID, "threads is %d; expected 0 to %d", options->threads, MAX_THREADS);
-    if (options->dim_count && !options->dims) return missing_argument("stoker_model_load");
-    return STOKER_OK;
-}
-
-static Status parse_device(const char *name, int *choice) {
-    static const char numbered[] = "cuda:";
-    if (!name || strcmp(name, "auto") == 0) {
-        *choice = ANY_DEVICE;
-    } else if (strcmp(name, "cpu") == 0) {
-        *choice = CPU_DEVICE;
-    } else if (strcmp(name, "cuda") == 0) {
-        *choice = 0;
-    } else {
-        const char *digits = name + (strncmp(name, numbered, strlen(numbered)) == 0 ? strlen(numbered) : strlen(name));
-        const size_t length = strspn(digits, "0123456789");
-        if (length == 0 || length > 4 || digits[length])
-            return FAIL(STOKER_INVALID, "the device is '%s'; expected auto, cpu, cuda or cuda:N", name);
-        *choice = (int)strtol(digits, nullptr, 10);
-    }
-    return STOKER_OK;
-}
-
-static Status open_device(stoker_model *model, int choice, int threads) {
-    if (choice != CPU_DEVICE) {
-        Pool *attempt = pool_child(model->pool);
-        const Status status = cuda_device_open(attempt, choice == ANY_DEVICE ? 0 : choice, threads, &model->device);
-        if (status != STOKER_DEVICE || choice != ANY_DEVICE) return status;
-        model->device_detail = pool_format(model->pool, "%s", stoker_last_error());
-        pool_destroy(attempt);
-    }
-    return cpu_device_open(model->pool, threads, &model->device);
-}
 
 static Status no_such_dim(const Graph *graph, const char *name) {
     Text names = {graph->pool};
@@ -141,12 +90,10 @@ static Status load_model(void *context) {
                             .precision = load->options.precision,
                             .progress = {load->options.progress, load->options.progress_user},
                             .lock = PTHREAD_MUTEX_INITIALIZER};
-    int choice;
     Graph *graph;
-    TRY(parse_device(load->options.device, &choice));
     TRY(onnx_read(model->pool, load->path, &graph));
     TRY(naming_file(load, prepare_graph(load, graph)));
-    TRY(open_device(model, choice, load->options.threads));
+    TRY(model_open_device(model, &load->options));
     if (load->edit) TRY(naming_file(load, edit_graph(load, graph)));
 
     model->graph = graph;
@@ -162,7 +109,7 @@ Status model_load_edited(const char *path, const stoker_options *options, GraphE
     if (model) *model = nullptr;
     if (!path || !model) return missing_argument("stoker_model_load");
     Load load = {.path = path, .edit = edit, .context = context};
-    TRY(read_options(options, &load.options));
+    TRY(options_read(options, &load.options));
     const Status status = in_new_pool(&load.pool, load_model, &load);
     if (!status) *model = load.model;
     return status;
@@ -205,25 +152,3 @@ const char *stoker_model_device(const stoker_model *model, const char **detail) 
 }
 
 Device *model_device(const stoker_model *model) { return model->device; }
-
-static Status need_gpu(const stoker_model *model) {
-    return model->device->executor->gpu ? STOKER_OK
-                                        : FAIL(STOKER_INVALID, "the model runs on the CPU, so it has no GPU memory");
-}
-
-Status stoker_gpu_allocate(stoker_model *model, size_t bytes, void **pointer) {
-    if (!model || !pointer) return missing_argument(__func__);
-    *pointer = nullptr;
-    TRY(need_gpu(model));
-    return bytes ? model->device->executor->allocate(model->device, bytes, pointer) : STOKER_OK;
-}
-
-void stoker_gpu_free(stoker_model *model, void *pointer) {
-    if (model && pointer && model->device->executor->gpu) model->device->executor->free(model->device, pointer);
-}
-
-Status stoker_gpu_copy(stoker_model *model, void *to, const void *from, size_t bytes) {
-    if (!model || (bytes && (!to || !from))) return missing_argument(__func__);
-    TRY(need_gpu(model));
-    return bytes ? model->device->executor->copy(model->device, to, from, bytes) : STOKER_OK;
-}

@@ -1,0 +1,82 @@
+// The caller's options, the device that they choose, and memory on it.
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpu/cpu.h"
+#include "cuda/cuda_executor.h"
+#include "session/internal.h"
+
+enum { MAX_THREADS = 1024 };
+// What parse_device() gives beside the number of a GPU.
+enum { ANY_DEVICE = -1, CPU_DEVICE = -2 };
+
+static Status parse_device(const char *name, int *choice) {
+    static const char numbered[] = "cuda:";
+    if (!name || strcmp(name, "auto") == 0) {
+        *choice = ANY_DEVICE;
+    } else if (strcmp(name, "cpu") == 0) {
+        *choice = CPU_DEVICE;
+    } else if (strcmp(name, "cuda") == 0) {
+        *choice = 0;
+    } else {
+        const char *digits = name + (strncmp(name, numbered, strlen(numbered)) == 0 ? strlen(numbered) : strlen(name));
+        const size_t length = strspn(digits, "0123456789");
+        if (length == 0 || length > 4 || digits[length])
+            return FAIL(STOKER_INVALID, "the device is '%s'; expected auto, cpu, cuda or cuda:N", name);
+        *choice = (int)strtol(digits, nullptr, 10);
+    }
+    return STOKER_OK;
+}
+
+// A caller that was compiled against an older header has a shorter struct; the rest is then zero.
+Status options_read(const stoker_options *given, stoker_options *options) {
+    *options = (stoker_options){};
+    if (!given) return STOKER_OK;
+    if (given->size < sizeof given->size) return FAIL(STOKER_INVALID, "stoker_options.size is not set");
+    if (given->size > sizeof *options)
+        return FAIL(STOKER_UNSUPPORTED, "stoker_options is from a newer version than Stoker %s", stoker_version());
+    memcpy(options, given, given->size);
+    if ((unsigned)options->precision > STOKER_PRECISION_FP16)
+        return FAIL(STOKER_INVALID, "%d is no stoker_precision", (int)options->precision);
+    if (options->threads < 0 || options->threads > MAX_THREADS)
+        return FAIL(STOKER_INVALID, "threads is %d; expected 0 to %d", options->threads, MAX_THREADS);
+    if (options->dim_count && !options->dims) return missing_argument("stoker_model_load");
+    int choice;
+    return parse_device(options->device, &choice);
+}
+
+Status model_open_device(stoker_model *model, const stoker_options *options) {
+    int choice;
+    TRY(parse_device(options->device, &choice));
+    const int threads = options->threads;
+    if (choice != CPU_DEVICE) {
+        Pool *attempt = pool_child(model->pool);
+        const Status status = cuda_device_open(attempt, choice == ANY_DEVICE ? 0 : choice, threads, &model->device);
+        if (status != STOKER_DEVICE || choice != ANY_DEVICE) return status;
+        model->device_detail = pool_format(model->pool, "%s", stoker_last_error());
+        pool_destroy(attempt);
+    }
+    return cpu_device_open(model->pool, threads, &model->device);
+}
+
+static Status need_gpu(const stoker_model *model) {
+    return model->device->executor->gpu ? STOKER_OK
+                                        : FAIL(STOKER_INVALID, "the model runs on the CPU, so it has no GPU memory");
+}
+
+Status stoker_gpu_allocate(stoker_model *model, size_t bytes, void **pointer) {
+    if (!model || !pointer) return missing_argument(__func__);
+    *pointer = nullptr;
+    TRY(need_gpu(model));
+    return bytes ? model->device->executor->allocate(model->device, bytes, pointer) : STOKER_OK;
+}
+
+void stoker_gpu_free(stoker_model *model, void *pointer) {
+    if (model && pointer && model->device->executor->gpu) model->device->executor->free(model->device, pointer);
+}
+
+Status stoker_gpu_copy(stoker_model *model, void *to, const void *from, size_t bytes) {
+    if (!model || (bytes && (!to || !from))) return missing_argument(__func__);
+    TRY(need_gpu(model));
+    return bytes ? model->device->executor->copy(model->device, to, from, bytes) : STOKER_OK;
+}

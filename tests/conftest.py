@@ -75,6 +75,18 @@ def environment(tmp_path_factory):
         os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
 
 
+@pytest.fixture(autouse=True)
+def context_for_gpu_tests(request):
+    if request.node.get_closest_marker("gpu") and has_real_gpu():
+        keep_primary_context()
+
+
+@functools.cache
+def keep_primary_context():
+    """Otherwise the driver ends it with each test's last model, and takes a third of a second to make it again."""
+    assert ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param

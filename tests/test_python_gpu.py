@@ -62,12 +62,13 @@ class Producer:
 @pytest.fixture
 def on_gpu():
     """Makes a Producer of an array's bytes, `offset` past an aligned address."""
-    held = []
+    held, producers = [], []  # a capsule of ours has no deleter, so it keeps nothing alive
     with binding.Model(AFFINE.model(), "cuda") as owner:
 
         def upload(array, offset=0, strides=None, ordinal=0):
             held.append(binding.Fenced(owner.handle, np.frombuffer(array.tobytes(), np.uint8), "gpu", offset))
-            return Producer(held[-1], array, strides, ordinal)
+            producers.append(Producer(held[-1], array, strides, ordinal))
+            return producers[-1]
 
         yield upload
         for memory in held:

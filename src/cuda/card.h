@@ -43,6 +43,8 @@ Status card_allocate(size_t bytes, void **memory);
 Status card_pin(size_t bytes, void **memory);
 void card_free(void **memory);
 
+static inline Status held_allocate(Held *held, size_t bytes) { return card_allocate(bytes, &held->memory); }
+
 // Copies between any two kinds of memory. The first only queues the copy; the second waits for it.
 Status copy_queue(CUstream stream, void *to, const void *from, size_t bytes);
 Status card_copy(Card *card, void *to, const void *from, size_t bytes);

@@ -67,7 +67,7 @@ static Status open_inside(void *context) {
     Card *card = call->program->store->card;
     CudaRunner *made = call->runner;
     Held *held = card_hold(call->pool, card);
-    TRY(card_allocate(plan->arena_bytes, &held->memory));
+    TRY(held_allocate(held, plan->arena_bytes));
     made->places = (Places){call->program->store, held->memory};
     TRY(staging_create(call->pool, card, plan, made->stream, &made->places, &made->staging));
     return chain_create(call->pool, &made->places, call->program->recipes, plan->steps.at, &made->chain);

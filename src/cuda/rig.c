@@ -44,7 +44,7 @@ static Status fill_input(Rig *rig, Type type, char *memory, size_t bytes) {
 
 static Status allocate_filled(Rig *rig, size_t bytes, void **memory) {
     Held *held = card_hold(rig->pool, rig->places.store->card);
-    TRY(card_allocate(bytes, &held->memory));
+    TRY(held_allocate(held, bytes));
     *memory = held->memory;
     return CU(cuMemsetD32Async, (CUdeviceptr)*memory, ARENA_WORD, (bytes / sizeof(int)) + 1, rig->stream);
 }
@@ -52,7 +52,7 @@ static Status allocate_filled(Rig *rig, size_t bytes, void **memory) {
 Status rig_create(Pool *pool, const Store *store, const Plan *plan, Rig *rig) {
     Held *held = card_hold(pool, store->card);
     TRY(CU(cuStreamCreate, &held->stream, CU_STREAM_NON_BLOCKING));
-    TRY(card_allocate(sizeof(int), &held->memory));
+    TRY(held_allocate(held, sizeof(int)));
     *rig = (Rig){pool, {store, .fault = held->memory}, held->stream};
     Places *places = &rig->places;
 
@@ -68,7 +68,7 @@ Status rig_create(Pool *pool, const Store *store, const Plan *plan, Rig *rig) {
         const bool cut = input->bounded && buffer_bytes(input) > MOST_BOUNDED_BYTES;
         const size_t bytes = cut ? MOST_BOUNDED_BYTES : buffer_bytes(input);
         Held *own = card_hold(pool, store->card);
-        TRY(card_allocate(bytes, &own->memory));
+        TRY(held_allocate(own, bytes));
         places->inputs[i] = own->memory;
         TRY(fill_input(rig, input->type, own->memory, bytes));
     }

@@ -69,7 +69,7 @@ Status staging_create(Pool *pool, Card *card, const Plan *plan, CUstream stream,
     size_t offset = 0;
     made->inputs = create_ports(pool, card, plan->inputs, &reread, &offset);
     made->unsent_end = offset;
-    TRY(card_allocate(offset, &made->block->memory));
+    TRY(held_allocate(made->block, offset));
     made->outputs = create_ports(pool, card, plan->outputs, &reread, &offset);
     TRY(card_pin(offset + sizeof(int), &made->block->pinned));
     memset(made->block->pinned, 0, offset + sizeof(int));

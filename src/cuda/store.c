@@ -116,7 +116,7 @@ Status store_add_constants(Store *store, Builder *builder, Recipes recipes) {
     FOR_EACH (constant, upload.constants)
         if (__builtin_add_overflow(bytes, padded_bytes(*constant), &bytes)) bytes = SIZE_MAX;
     Held *held = card_hold(store->pool, store->card);
-    TRY(card_allocate(bytes, &held->memory));
+    TRY(held_allocate(held, bytes));
     store->constant_bytes += bytes;
 
     char *next = held->memory;

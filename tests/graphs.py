@@ -60,7 +60,7 @@ class Case:
     """`keep` names further outputs.
 
     `oracle` is "reference" where ONNX Runtime departs from the standard, and a function of the operands where
-    neither serves, as for an opset that their older releases do not know.
+    neither serves, as for an opset that their older releases do not know. It gives "y", or a dict of the outputs.
     """
 
     def __init__(self, text, *, opset=OPSET, oracle="runtime", keep=(), **operands):
@@ -106,7 +106,8 @@ class Case:
     def expected(self):
         """ONNX Runtime's outputs, or those of ONNX's reference where it has no kernel for these types."""
         if callable(self.oracle):
-            return {"y": self.oracle(*self.arrays.values())}
+            result = self.oracle(*self.arrays.values())
+            return result if isinstance(result, dict) else {"y": result}
         model = self.model()
         names = [output.name for output in model.graph.output]
         if self.oracle == "runtime":

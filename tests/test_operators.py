@@ -38,7 +38,7 @@ def test_on_the_gpu(case, precision):
 
 def test_the_table_and_the_manual_have_every_operator():
     manual = (binding.ROOT / "docs/operators.md").read_text()
-    tested = {node.op_type for case in CASES for node in case.nodes}
+    tested = {node.op_type for case in CASES for node in case.nodes if not node.domain}
     assert set(re.findall(r"`([A-Z]\w+)`", manual)) == tested
     assert supported_operators() == tested
 

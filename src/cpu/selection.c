@@ -81,7 +81,6 @@ typedef struct {
 } Survivor;
 
 static bool is_suppressed(Survivor candidate, const Survivor *survivors, int count, float threshold) {
-    if (!threshold_suppresses(threshold)) return false;
     for (int i = 0; i < count; i++)
         if (survivors[i].class == candidate.class && boxes_overlap(survivors[i].box, candidate.box, threshold))
             return true;
@@ -92,20 +91,25 @@ static bool is_suppressed(Survivor candidate, const Survivor *survivors, int cou
 static int suppress_row(const Selection *selection, void *const *reads, int64_t row, int32_t *kept, void *scratch) {
     const int64_t length = selection->length;
     const float *scores = (const float *)reads[NMS_SCORES] + (row * length);
-    const float *boxes = (const float *)reads[NMS_BOXES] + (row / selection->rows_per_image * length * 4);
     const int32_t *classes = reads[NMS_CLASSES];
     const float score_threshold = *(const float *)reads[NMS_SCORE_THRESHOLD];
     const float iou_threshold = *(const float *)reads[NMS_IOU_THRESHOLD];
     const int limit = kept_limit(*(const int64_t *)reads[NMS_LIMIT], selection->most);
 
     Survivor *survivors = scratch;
-    Best best = {(Entry *)(survivors + selection->most), 0, selection->length};
+    const bool suppresses = threshold_suppresses(iou_threshold);
+    Best best = {(Entry *)(survivors + selection->most), 0, suppresses ? selection->length : selection->most};
     for (int i = 0; i < length; i++)
         if (!selection->thresholded || scores[i] > score_threshold)
             offer(&best, entry_at(selection, STOKER_FLOAT32, scores, i));
     sort_best_first(&best);
 
     int count = 0;
+    if (!suppresses) {
+        for (; count < best.count && count < limit; count++) kept[count] = best.at[count].index;
+        return count;
+    }
+    const float *boxes = (const float *)reads[NMS_BOXES] + (row / selection->rows_per_image * length * 4);
     for (int i = 0; i < best.count && count < limit; i++) {
         const int64_t index = best.at[i].index;
         const float *given = boxes + (4 * index);

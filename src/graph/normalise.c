@@ -104,6 +104,9 @@ static void modernise(Graph *graph, Node *node) {
     if (is(node, "Upsample") || (is(node, "Resize") && node->opset < 11)) modernise_resize(graph, node);
     if ((is(node, "Softmax") || is(node, "LogSoftmax") || is(node, "Hardmax")) && node->opset < 13)
         modernise_softmax(graph, node);
+    // mmcv's preprocessing for TensorRT writes its own operator without a domain.
+    if (is(node, "NonMaxSuppression") && node->inputs.count == 2 && node_attribute(node, "iou_threshold"))
+        node->domain = "mmcv";
     // The shape of the statistics says the same.
     if (is(node, "BatchNormalization") && node->opset < 9) node_remove_attribute(node, "spatial");
 }

@@ -4,16 +4,17 @@
 #include <string.h>
 
 static const Operator *const families[] = {
-    arithmetic_operators, gather_operators,  norm_operators,        pad_operators,
-    pooling_operators,    product_operators, rearranging_operators, reduction_operators,
-    reshape_operators,    resize_operators,  selection_operators,   slice_operators,
-    softmax_operators,    source_operators,  unary_operators,       vision_operators,
+    arithmetic_operators, export_operators,  gather_operators,    grid_operators,        norm_operators,
+    pad_operators,        pooling_operators, product_operators,   rearranging_operators, reduction_operators,
+    reshape_operators,    resize_operators,  selection_operators, slice_operators,       softmax_operators,
+    source_operators,     unary_operators,   vision_operators,
 };
 
 const Operator *operator_find(const char *domain, const char *name) {
     for (size_t i = 0; i < COUNT_OF(families); i++)
         for (const Operator *op = families[i]; op->name; op++)
-            if (strcmp(op->name, name) == 0 && strcmp(op->domain ? op->domain : "", domain) == 0) return op;
+            if (strcmp(op->name, name) == 0 && (op->any_domain || strcmp(op->domain ? op->domain : "", domain) == 0))
+                return op;
     return nullptr;
 }
 

@@ -27,13 +27,14 @@ struct Operator {
     unsigned types;     // for rules that serve several rows: the set of types that the operator takes
     // For an elementwise operator: an element of the output, given that of each input (null for an omitted one).
     Ex (*element)(const Node *node, const Ex *x);
+    bool any_domain; // a TensorRT plugin, which TensorRT finds by its name alone
 };
 
 // Each file under operators/ defines one family, ended by a row with no name.
-extern const Operator arithmetic_operators[], gather_operators[], norm_operators[], pad_operators[],
-    pooling_operators[], product_operators[], rearranging_operators[], reduction_operators[], reshape_operators[],
-    resize_operators[], selection_operators[], slice_operators[], softmax_operators[], source_operators[],
-    unary_operators[], vision_operators[];
+extern const Operator arithmetic_operators[], export_operators[], gather_operators[], grid_operators[],
+    norm_operators[], pad_operators[], pooling_operators[], product_operators[], rearranging_operators[],
+    reduction_operators[], reshape_operators[], resize_operators[], selection_operators[], slice_operators[],
+    softmax_operators[], source_operators[], unary_operators[], vision_operators[];
 
 // Null when there is no such operator.
 const Operator *operator_find(const char *domain, const char *name);

@@ -112,7 +112,7 @@ OP_FUNCTION bool boxes_overlap(Box a, Box b, float threshold) {
     return both / (area_a + area_b - both) > threshold;
 }
 
-// No IoU is above 1, so from there up NMS only filters and sorts.
+// No IoU is above 1, so from there up NMS only filters and sorts, and reads no boxes.
 OP_FUNCTION bool threshold_suppresses(float threshold) { return threshold < 1; }
 
 // The most boxes that a row may keep.

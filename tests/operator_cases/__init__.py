@@ -4,6 +4,6 @@ A case costs at least one compiled kernel on the GPU, so give each a reason. Swe
 test_operator_sweeps.py.
 """
 
-from operator_cases import elementwise, products, reductions, shapes
+from operator_cases import elementwise, exports, products, reductions, shapes
 
-CASES = [*elementwise.CASES, *shapes.CASES, *reductions.CASES, *products.CASES]
+CASES = [*elementwise.CASES, *shapes.CASES, *reductions.CASES, *products.CASES, *exports.CASES]

@@ -28,6 +28,12 @@ Status rule_least_rank(const Value *input, int least) {
     return FAIL(STOKER_INVALID, "input '%s' has rank %d; expected %d or more", input->name, input->rank, least);
 }
 
+Status rule_flag(const Node *node, const char *name) {
+    const int64_t value = node_integer(node, name, 0);
+    return value == 0 || value == 1 ? STOKER_OK
+                                    : FAIL(STOKER_INVALID, "%s is %" PRId64 "; expected 0 or 1", name, value);
+}
+
 Status rule_positive(const Node *node, const char *name) {
     const int64_t value = node_integer(node, name, 1);
     if (value >= 1 && value <= INT32_MAX) return STOKER_OK;
@@ -44,6 +50,12 @@ Status rule_choice(const Node *node, const char *name, const char *choices, int 
         word += length + (word[length] == ' ');
     }
     return FAIL(STOKER_UNSUPPORTED, "%s is '%s'; expected one of: %s", name, given, choices);
+}
+
+Status rule_plugin(const Node *node) {
+    const char *space = node_text(node, "plugin_namespace", "");
+    if (*space) return FAIL(STOKER_UNSUPPORTED, "plugin_namespace is '%s'; expected none", space);
+    return rule_choice(node, "plugin_version", "1", &(int){});
 }
 
 Status rule_axis(int64_t axis, int rank, int *result) {
@@ -63,6 +75,13 @@ Status rule_same_type(const Value *model, const Value *input) {
     if (!model || !input || input->type == model->type) return STOKER_OK;
     return FAIL(STOKER_INVALID, "input '%s' is %s; expected %s, as '%s' is", input->name, stoker_type_name(input->type),
                 stoker_type_name(model->type), model->name);
+}
+
+Status rule_tensor(const Value *input, unsigned types, int rank) {
+    TRY(rule_type(input, types));
+    if (input->rank != rank)
+        return FAIL(STOKER_INVALID, "input '%s' has rank %d; expected %d", input->name, input->rank, rank);
+    return STOKER_OK;
 }
 
 Status rule_single(const Value *input) {

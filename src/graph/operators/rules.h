@@ -14,11 +14,17 @@ void rule_output_unknown(Graph *graph, Value *output, Type type, int rank);
 Status rule_rank(size_t rank);
 // Refuses an input of a lower rank.
 Status rule_least_rank(const Value *input, int least);
+// Refuses an integer attribute that is neither 0 nor 1.
+Status rule_flag(const Node *node, const char *name);
 // Refuses an integer attribute that is present and not from 1 to INT32_MAX.
 Status rule_positive(const Node *node, const char *name);
 
 // The place of the text attribute `name` among the words of `choices`; 0 when it is absent.
 Status rule_choice(const Node *node, const char *name, const char *choices, int *choice);
+
+// The attributes with which TensorRT looks a plugin up. rule_plugin() refuses all but version 1 with no namespace.
+#define PLUGIN_ATTRIBUTES "plugin_version:s plugin_namespace:s "
+Status rule_plugin(const Node *node);
 
 // Counts a negative axis from the end, and checks its range.
 Status rule_axis(int64_t axis, int rank, int *result);
@@ -47,6 +53,8 @@ enum {
 Status rule_type(const Value *input, unsigned allowed);
 Status rule_same_type(const Value *model, const Value *input);
 
+// Refuses an input of another type or rank.
+Status rule_tensor(const Value *input, unsigned types, int rank);
 // Refuses an input that is known not to hold exactly one element. It accepts null.
 Status rule_single(const Value *input);
 // Checks an optional input that holds one value of the type of `model`, or a float32, as the attribute before it did.

@@ -1,18 +1,11 @@
 // TopK, NonMaxSuppression, and Suppress, which is the detector's NMS. Each lowers to one step of ops/selection.h, with
 // maps around it where an operand needs another type or order of axes.
-#include "ops/selection.h"
+#include "graph/operators/selection.h"
 
 #include <inttypes.h>
-
-#include "graph/operators/rules.h"
+#include <math.h>
 
 enum { FLOAT32_TYPE = 1U << STOKER_FLOAT32 };
-
-static Status check_flag(const Node *node, const char *name) {
-    const int64_t value = node_integer(node, name, 0);
-    return value == 0 || value == 1 ? STOKER_OK
-                                    : FAIL(STOKER_INVALID, "%s is %" PRId64 "; expected 0 or 1", name, value);
-}
 
 // Accepts null, for an omitted input.
 static Status check_single(const Value *input, unsigned types) {
@@ -20,13 +13,6 @@ static Status check_single(const Value *input, unsigned types) {
     for (int i = 0; input && i < input->rank; i++)
         if (ex_known(input->dims[i], nullptr) && !ex_is(input->dims[i], 1))
             return FAIL(STOKER_INVALID, "input '%s' must hold one number", input->name);
-    return STOKER_OK;
-}
-
-static Status check_tensor(const Value *input, unsigned types, int rank) {
-    TRY(rule_type(input, types));
-    if (input->rank != rank)
-        return FAIL(STOKER_INVALID, "input '%s' has rank %d; expected %d", input->name, input->rank, rank);
     return STOKER_OK;
 }
 
@@ -60,7 +46,7 @@ static void add_scratch(Lowering *lowering, Step *step) {
 
 // TopK
 
-static Status check_top_k(const Node *node) { return check_flag(node, "largest"); }
+static Status check_top_k(const Node *node) { return rule_flag(node, "largest"); }
 
 static Status shape_top_k(Graph *graph, Node *node) {
     const Value *x = node->inputs.at[0], *k = node->inputs.at[1];
@@ -128,33 +114,56 @@ static Status lower_top_k(Lowering *lowering, const Node *node) {
 // Checks boxes[images, length, 4] against scores[images, ..., length].
 static Status check_boxes(Graph *graph, const Value *boxes, const Value *scores, int score_rank, Ex *images,
                           Ex *length) {
-    TRY(check_tensor(boxes, FLOAT32_TYPE, 3));
-    TRY(check_tensor(scores, FLOAT32_TYPE, score_rank));
+    TRY(rule_tensor(boxes, FLOAT32_TYPE, 3));
+    TRY(rule_tensor(scores, FLOAT32_TYPE, score_rank));
     TRY(rule_same_dim(boxes->dims[2], ex_integer(graph->exprs, 4), "the numbers given and needed for a box", nullptr));
     TRY(rule_same_dim(boxes->dims[0], scores->dims[0], "the batches of the boxes and the scores", images));
     return rule_same_dim(boxes->dims[1], scores->dims[score_rank - 1], "the counts of boxes and scores", length);
 }
 
-// `operands` are the step's reads. One that is null becomes a zero, which is ONNX's default where it has one.
-static Step *add_nms_step(Lowering *lowering, const Selection *selection, Buffer *const operands[NMS_LIMIT + 1]) {
-    static const int64_t zero = 0;
+Buffer *selection_threshold(Lowering *lowering, float value) {
+    return lower_constant(lowering, STOKER_FLOAT32, 0, nullptr, pool_copy(lowering->pool, &value, 1, sizeof value));
+}
+
+Status selection_suppress(Lowering *lowering, const Suppression *job, Buffers *results) {
+    static const int64_t no_limit = INT64_MAX;
+    Selection *selection = nullptr;
+    TRY(select_from(lowering, job->scores, job->most, &selection));
+    selection->rows_per_image = job->boxes ? selection->rows / job->boxes->dims[0] : selection->rows;
+    selection->centred = job->centred;
+    selection->by_class = job->classes;
+    selection->thresholded = job->score_threshold;
+    selection->packed = job->packed;
+
+    Buffer *const operands[] = {
+        [NMS_SCORES] = job->scores,
+        [NMS_BOXES] = job->boxes,
+        [NMS_CLASSES] = job->classes,
+        [NMS_SCORE_THRESHOLD] = job->score_threshold,
+        [NMS_IOU_THRESHOLD] = job->boxes ? job->iou_threshold : selection_threshold(lowering, INFINITY),
+        [NMS_LIMIT] = job->limit ? job->limit : lower_constant(lowering, STOKER_INT64, 0, nullptr, &no_limit),
+    };
     Step *step = lower_step(lowering, STEP_NMS);
     step->settings = selection;
-    for (int i = 0; i <= NMS_LIMIT; i++)
-        PUSH(lowering->pool, step->reads,
-             operands[i] ? operands[i] : lower_constant(lowering, STOKER_FLOAT32, 0, nullptr, &zero));
+    for (size_t i = 0; i < COUNT_OF(operands); i++)
+        PUSH(lowering->pool, step->reads, operands[i] ? operands[i] : selection_threshold(lowering, 0));
     const int64_t dims[] = {selection->rows, selection->most};
     add_write(lowering, step, STOKER_INT32, 2, dims);
     add_write(lowering, step, STOKER_INT32, 1, dims);
     add_scratch(lowering, step);
-    return step;
+    if (job->packed) {
+        add_write(lowering, step, STOKER_INT64, 2, (int64_t[]){dims[0] * dims[1], 3});
+        add_write(lowering, step, STOKER_INT64, 0, nullptr);
+    }
+    *results = step->writes;
+    return STOKER_OK;
 }
 
 enum { ONNX_BOXES, ONNX_SCORES, ONNX_LIMIT, ONNX_IOU_THRESHOLD, ONNX_SCORE_THRESHOLD };
 
 static const char *const BAD_IOU_THRESHOLD = "iou_threshold must be from 0 to 1";
 
-static Status check_nms(const Node *node) { return check_flag(node, "center_point_box"); }
+static Status check_nms(const Node *node) { return rule_flag(node, "center_point_box"); }
 
 // The most boxes that one class of one image can keep.
 static Ex most_per_class(Exprs *exprs, const Node *node, Ex length) {
@@ -196,24 +205,20 @@ static Status lower_nms(Lowering *lowering, const Node *node) {
     const Value *output = node->outputs.at[0];
     Buffer *scores = lower_buffer(lowering, node->inputs.at[ONNX_SCORES]);
     const Ex most = most_per_class(lowering->exprs, node, ex_integer(lowering->exprs, scores->dims[2]));
-    Selection *selection = nullptr;
-    TRY(select_from(lowering, scores, most->integer, &selection));
-    selection->rows_per_image = scores->dims[1];
-    selection->centred = node_integer(node, "center_point_box", 0);
-    selection->thresholded = node_input(node, ONNX_SCORE_THRESHOLD);
-    selection->packed = true;
-
-    Buffer *const operands[] = {
-        [NMS_SCORES] = scores,
-        [NMS_BOXES] = lower_buffer(lowering, node->inputs.at[ONNX_BOXES]),
-        [NMS_SCORE_THRESHOLD] = lower_buffer(lowering, node_input(node, ONNX_SCORE_THRESHOLD)),
-        [NMS_IOU_THRESHOLD] = checked_iou_threshold(lowering, node_input(node, ONNX_IOU_THRESHOLD)),
-        [NMS_LIMIT] = lower_buffer(lowering, node_input(node, ONNX_LIMIT)),
+    const Suppression job = {
+        .scores = scores,
+        .boxes = rule_input(lowering, ONNX_BOXES),
+        .score_threshold = rule_input(lowering, ONNX_SCORE_THRESHOLD),
+        .iou_threshold = checked_iou_threshold(lowering, node_input(node, ONNX_IOU_THRESHOLD)),
+        .limit = rule_input(lowering, ONNX_LIMIT),
+        .most = most->integer,
+        .centred = node_integer(node, "center_point_box", 0),
+        .packed = true,
     };
-    Step *step = add_nms_step(lowering, selection, operands);
-    const Domain triples = lower_domain_of(lowering, output);
-    lower_bind(lowering, output, add_write(lowering, step, STOKER_INT64, triples.rank, triples.dims));
-    lower_bind_extent(lowering, output, add_write(lowering, step, STOKER_INT64, 0, nullptr));
+    Buffers results;
+    TRY(selection_suppress(lowering, &job, &results));
+    lower_bind(lowering, output, results.at[NMS_TRIPLES]);
+    lower_bind_extent(lowering, output, results.at[NMS_TOTAL]);
     return STOKER_OK;
 }
 
@@ -226,7 +231,7 @@ static Status shape_suppress(Graph *graph, Node *node) {
     Value *const *inputs = node->inputs.at;
     Ex dims[2];
     TRY(check_boxes(graph, inputs[SUPPRESS_BOXES], inputs[SUPPRESS_SCORES], 2, &dims[0], &dims[1]));
-    TRY(check_tensor(inputs[SUPPRESS_CLASSES], 1U << STOKER_INT32, 2));
+    TRY(rule_tensor(inputs[SUPPRESS_CLASSES], 1U << STOKER_INT32, 2));
     for (int i = 0; i < 2; i++)
         TRY(rule_same_dim(dims[i], inputs[SUPPRESS_CLASSES]->dims[i], "the shapes of scores and classes", &dims[i]));
     TRY(check_single(inputs[SUPPRESS_SCORE_THRESHOLD], FLOAT32_TYPE));
@@ -237,31 +242,25 @@ static Status shape_suppress(Graph *graph, Node *node) {
 }
 
 static Status lower_suppress(Lowering *lowering, const Node *node) {
-    static const int64_t no_limit = INT64_MAX;
-    Value *const *inputs = node->inputs.at;
-    Buffer *scores = lower_buffer(lowering, inputs[SUPPRESS_SCORES]);
+    Buffer *scores = rule_input(lowering, SUPPRESS_SCORES);
     if (!scores->length) {
         const Value *counts = node->outputs.at[NMS_COUNTS];
         const Domain images = lower_domain_of(lowering, counts);
         lower_define(lowering, counts, &images, ex_integer(lowering->exprs, 0));
         return STOKER_OK;
     }
-    Selection *selection = nullptr;
-    TRY(select_from(lowering, scores, scores->dims[1], &selection));
-    selection->rows_per_image = 1;
-    selection->by_class = selection->thresholded = true;
-
-    Buffer *const operands[] = {
-        [NMS_SCORES] = scores,
-        [NMS_BOXES] = lower_buffer(lowering, inputs[SUPPRESS_BOXES]),
-        [NMS_CLASSES] = lower_buffer(lowering, inputs[SUPPRESS_CLASSES]),
-        [NMS_SCORE_THRESHOLD] = lower_buffer(lowering, inputs[SUPPRESS_SCORE_THRESHOLD]),
-        [NMS_IOU_THRESHOLD] = lower_buffer(lowering, inputs[SUPPRESS_IOU_THRESHOLD]),
-        [NMS_LIMIT] = lower_constant(lowering, STOKER_INT64, 0, nullptr, &no_limit),
+    const Suppression job = {
+        .scores = scores,
+        .boxes = rule_input(lowering, SUPPRESS_BOXES),
+        .classes = rule_input(lowering, SUPPRESS_CLASSES),
+        .score_threshold = rule_input(lowering, SUPPRESS_SCORE_THRESHOLD),
+        .iou_threshold = rule_input(lowering, SUPPRESS_IOU_THRESHOLD),
+        .most = scores->dims[1],
     };
-    const Step *step = add_nms_step(lowering, selection, operands);
+    Buffers results;
+    TRY(selection_suppress(lowering, &job, &results));
     for (size_t i = NMS_KEPT; i <= NMS_COUNTS; i++)
-        if (node_output(node, i)) lower_bind(lowering, node_output(node, i), step->writes.at[i]);
+        if (node_output(node, i)) lower_bind(lowering, node_output(node, i), results.at[i]);
     return STOKER_OK;
 }
 

@@ -103,12 +103,13 @@ typedef struct stoker_options {
 
 typedef struct stoker_model stoker_model;
 
-/* Describes an ONNX file as a JSON object, every unsupported operator and attribute included. It needs no GPU.
- * Free `*json` with free(). */
+/* Describes an ONNX file or an engine file as a JSON object, every unsupported operator and attribute included. It
+ * needs no GPU. Free `*json` with free(). */
 STOKER_API stoker_status stoker_inspect(const char *path, char **json);
 
-/* Reads and checks an ONNX file. Kernels are built when a session first meets a set of input shapes.
- * `options` may be NULL. Threads may share a model. */
+/* Reads and checks an ONNX file or an engine file. Kernels are built when a session first meets a set of input shapes.
+ * `options` may be NULL. An engine keeps its precision if theirs is the default, and each of its dimensions that they
+ * do not name. It holds machine code, so trust it as you would a program. Threads may share a model. */
 STOKER_API stoker_status stoker_model_load(const char *path, const stoker_options *options, stoker_model **model);
 /* Sessions keep their model alive, so the order of destroys is free. */
 STOKER_API void stoker_model_destroy(stoker_model *model);
@@ -116,10 +117,16 @@ STOKER_API void stoker_model_destroy(stoker_model *model);
 /* What these return lives as long as the model. */
 STOKER_API const stoker_port *stoker_model_inputs(const stoker_model *model, size_t *count);
 STOKER_API const stoker_port *stoker_model_outputs(const stoker_model *model, size_t *count);
+/* The ranges that are in force: those of the options and of an engine file. */
+STOKER_API const stoker_dim *stoker_model_dims(const stoker_model *model, size_t *count);
 /* The value of one of the file's metadata properties, or NULL. */
 STOKER_API const char *stoker_model_metadata(const stoker_model *model, const char *key);
 /* "cpu" or "cuda:N". `*detail`, if asked for, names the card, or says why "auto" took the CPU. */
 STOKER_API const char *stoker_model_device(const stoker_model *model, const char **detail);
+
+/* Writes an engine file: the graph, weights, precision and dimensions, and the tuned kernels of the shapes that the
+ * model's sessions are prepared for. If it fails, a file at `path` stays as it was. */
+STOKER_API stoker_status stoker_model_save(const stoker_model *model, const char *path);
 
 /* Memory on the model's GPU, for programs with no CUDA code of their own. Free it before destroying the model. */
 STOKER_API stoker_status stoker_gpu_allocate(stoker_model *model, size_t bytes, void **pointer);
@@ -164,6 +171,14 @@ typedef struct stoker_stats {
 
 /* The figures of the shapes last prepared or run. */
 STOKER_API stoker_status stoker_session_stats(const stoker_session *session, stoker_stats *stats);
+
+/* The cache of kernels and tuning choices on disk. These need no GPU, and other processes may use it meanwhile. */
+
+/* Describes the cache as a JSON object. Free `*json` with free(). */
+STOKER_API stoker_status stoker_cache_list(char **json);
+/* Removes the entries that were used longest ago until the cache is within its limit, as a build does. */
+STOKER_API stoker_status stoker_cache_prune(void);
+STOKER_API stoker_status stoker_cache_clear(void);
 
 /* Pictures */
 
@@ -238,14 +253,14 @@ typedef struct stoker_vision_options {
 /* A model joined to everything between JPEG bytes and results. It serves one call at a time. */
 typedef struct stoker_vision stoker_vision;
 
-/* These load an ONNX file and build its kernels, for pictures of every size. `options` may be NULL. */
+/* These load an ONNX or engine file and build its kernels, for pictures of every size. `options` may be NULL. */
 STOKER_API stoker_status stoker_detector_load(const char *path, const stoker_vision_options *options,
                                               stoker_vision **vision);
 STOKER_API stoker_status stoker_classifier_load(const char *path, const stoker_vision_options *options,
                                                 stoker_vision **vision);
 STOKER_API void stoker_vision_destroy(stoker_vision *vision);
 
-/* For stoker_model_device() and stoker_model_metadata(). It lives as long as `vision`. */
+/* For stoker_model_device(), stoker_model_metadata() and stoker_model_save(). It lives as long as `vision`. */
 STOKER_API const stoker_model *stoker_vision_model(const stoker_vision *vision);
 
 /* From the next run on, a detector keeps the boxes that score above `score`, but for those whose intersection over

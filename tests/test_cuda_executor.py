@@ -338,7 +338,7 @@ def test_a_cache_that_cannot_be_made_only_costs_time(cache, build):
 def test_tuning_off_writes_no_choices(cache, build, monkeypatch):
     monkeypatch.setenv("STOKER_TUNING", "off")
     assert set(build(make_model(SMALL))[1]) == {"compiling kernels"}
-    assert list(cache.iterdir()) == [cache / "kernels"]
+    assert sorted(cache.iterdir()) == [cache / "kernels", cache / "lock"]
 
 
 @pytest.mark.parametrize("seed", range(2))

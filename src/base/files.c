@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,22 +47,23 @@ Status file_map(Pool *pool, const char *path, Bytes *bytes) {
     return status;
 }
 
-// Writes everything and closes. Gives 0 or an errno.
-static int write_and_close(int descriptor, const char *data, size_t size) {
-    int error = 0;
-    while (size && !error) {
-        const ssize_t written = write(descriptor, data, size);
-        if (written >= 0) {
-            data += written;
-            size -= (size_t)written;
-        } else if (errno != EINTR) {
-            error = errno;
-        }
+// Gives 0 or an errno.
+static int write_all(int descriptor, Bytes bytes) {
+    while (bytes.size) {
+        const ssize_t written = write(descriptor, bytes.at, bytes.size);
+        if (written < 0 && errno != EINTR) return errno;
+        if (written > 0) bytes = (Bytes){bytes.at + written, bytes.size - (size_t)written};
     }
-    return close(descriptor) != 0 && !error ? errno : error;
+    return 0;
 }
 
+bool is_temporary_suffix(const char *suffix) { return fnmatch(".????????.tmp", suffix, 0) == 0; }
+
 Status file_replace(const char *path, const void *data, size_t size) {
+    return file_replace_parts(path, 1, &(Bytes){data, size}, false);
+}
+
+Status file_replace_parts(const char *path, size_t count, const Bytes *parts, bool durable) {
     // The name is random, since thread ids repeat between containers that share a folder. mkstemp() would ignore the
     // user's umask.
     char temporary[PATH_MAX];
@@ -69,7 +71,10 @@ Status file_replace(const char *path, const void *data, size_t size) {
         return failed("write", path, ENAMETOOLONG);
     const int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor < 0) return failed("write", path, errno);
-    int error = write_and_close(descriptor, data, size);
+    int error = 0;
+    for (size_t i = 0; i < count && !error; i++) error = write_all(descriptor, parts[i]);
+    if (!error && durable && fsync(descriptor) != 0) error = errno;
+    if (close(descriptor) != 0 && !error) error = errno;
     if (!error && rename(temporary, path) != 0) error = errno;
     if (!error) return STOKER_OK;
     (void)unlink(temporary);

@@ -47,6 +47,24 @@ Status guarded(Status (*task)(void *context), void *context) {
     return status;
 }
 
+typedef struct {
+    Status (*task)(Pool *pool, void *context);
+    Pool *pool;
+    void *context;
+} ScratchCall;
+
+static Status call_with_pool(void *context) {
+    const ScratchCall *call = context;
+    return call->task(call->pool, call->context);
+}
+
+Status with_scratch(Status (*task)(Pool *pool, void *context), void *context) {
+    ScratchCall call = {task, pool_create(), context};
+    const Status status = call.pool ? guarded(call_with_pool, &call) : FAIL(STOKER_NO_MEMORY, "out of host memory");
+    pool_destroy(call.pool);
+    return status;
+}
+
 [[noreturn]] static void out_of_memory(size_t count, size_t size) {
     assert(guard);
     set_error("out of host memory: %.0f bytes were needed", (double)count * (double)size);

@@ -14,6 +14,9 @@ typedef struct Pool Pool;
 // Returns task(context), or STOKER_NO_MEMORY if an allocation inside it failed.
 Status guarded(Status (*task)(void *context), void *context);
 
+// Returns task(pool, context) under guarded(), with a new pool that ends with the call.
+Status with_scratch(Status (*task)(Pool *pool, void *context), void *context);
+
 // Null when there is no memory. This one call needs no guard.
 Pool *pool_create(void);
 // A pool that is destroyed with `parent` unless it is destroyed earlier.

@@ -61,7 +61,10 @@ Status builder_start(Builder *builder, Pool *pool, Card *card, Plan *plan, Progr
     *builder = (Builder){pool, card, plan, .phase = LOADING, .phase_start = seconds_now()};
     Workers *workers;
     TRY(workers_create(pool, card->device.threads, &workers));
-    builder->compiler = compiler_for(card->target.architecture, card->device.detail, workers, progress);
+    Cache *cache;
+    TRY(cache_open(pool, card->device.carried, &cache));
+    builder->compiler = compiler_for(card->target.architecture, card->device.detail, cache, workers, progress);
+    cache->work = builder->compiler.key;
     builder->choices = NEW_ARRAY(pool, Choice, plan->steps.count);
 
     Table classes = {pool, .by_text = true};
@@ -73,6 +76,7 @@ Status builder_start(Builder *builder, Pool *pool, Card *card, Plan *plan, Progr
         if (!class) {
             class = NEW(pool, Class);
             class->key = key;
+            cache->work = key_with_bytes(cache->work, &key, sizeof key);
             table_set(&classes, name, class);
             PUSH(pool, builder->classes, class);
         }

@@ -17,6 +17,8 @@ typedef struct {
     size_t timing_count;
 } Class;
 
+typedef VECTOR(Class *) Classes;
+
 typedef struct {
     Class *class;
     Recipes recipes; // as many as were needed so far
@@ -31,7 +33,7 @@ typedef struct {
     Plan *plan;
     Compiler compiler;
     Choice *choices; // for each step
-    VECTOR(Class *) classes;
+    Classes classes;
     Phase phase;
     double phase_start, seconds[PHASE_COUNT];
 } Builder;

@@ -60,26 +60,25 @@ static Status load_nvrtc(void) {
     return status;
 }
 
-Compiler compiler_for(int architecture, const char *card, Workers *workers, Progress progress) {
+Compiler compiler_for(int architecture, const char *card, Cache *cache, Workers *workers, Progress progress) {
     // CUDA_VERSION stands for NVRTC's, as asking NVRTC would load 100 MB that a warm cache does not need.
     Key key = key_with_number(key_with_text((Key){}, card), CUDA_VERSION);
-    key = key_with_number(key, (uint64_t)architecture);
+    key = key_with_number(key_with_text(key, STOKER_VERSION), (uint64_t)architecture);
     for (size_t i = 0; i < COUNT_OF(OPTIONS); i++) key = key_with_text(key, OPTIONS[i]);
     for (int i = 0; i < embedded_count; i++)
         key = key_with_text(key_with_text(key, embedded_names[i]), embedded_texts[i]);
-    return (Compiler){architecture, key, workers, progress};
+    return (Compiler){architecture, key, cache, workers, progress};
 }
 
 // A source that the cache lacks.
 typedef struct {
     const char *source;
-    Key key;
     Pool *pool; // for the cubin; the job's alone while it runs
-    Bytes *cubin;
+    Entry *cubin;
 } Miss;
 
 typedef struct {
-    const char *folder;
+    Cache *cache;
     const char *options[COUNT_OF(OPTIONS) + 1];
     VECTOR(Miss) misses;
 } Batch;
@@ -108,17 +107,17 @@ static Status compile_one(Pool *pool, void *context, size_t item) {
     TRY(NVRTC(nvrtcGetCUBINSize, *program, &size));
     char *cubin = NEW_ARRAY(miss->pool, char, size);
     TRY(NVRTC(nvrtcGetCUBIN, *program, cubin));
-    *miss->cubin = (Bytes){(const unsigned char *)cubin, size};
-    cache_write(pool, batch->folder, miss->key, *miss->cubin);
+    miss->cubin->content = (Bytes){(const unsigned char *)cubin, size};
+    cache_write(pool, batch->cache, CACHE_KERNELS, *miss->cubin);
     return STOKER_OK;
 }
 
-Status compile_all(Pool *pool, const Compiler *compiler, size_t count, const char *const *sources, Bytes *cubins) {
-    Batch batch = {.folder = cache_folder(pool, "kernels")};
+Status compile_all(Pool *pool, const Compiler *compiler, size_t count, const char *const *sources, Entry *cubins) {
+    Batch batch = {compiler->cache};
     for (size_t i = 0; i < count; i++) {
         const Key key = key_with_text(compiler->key, sources[i]);
-        cubins[i] = cache_read(pool, batch.folder, key);
-        if (!cubins[i].at) PUSH(pool, batch.misses, (Miss){sources[i], key, pool_child(pool), &cubins[i]});
+        cubins[i] = (Entry){key, cache_read(pool, batch.cache, CACHE_KERNELS, key)};
+        if (!cubins[i].content.at) PUSH(pool, batch.misses, (Miss){sources[i], pool_child(pool), &cubins[i]});
     }
     if (!batch.misses.count) return STOKER_OK;
 

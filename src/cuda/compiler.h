@@ -2,18 +2,19 @@
 // source that the cache lacks.
 #pragma once
 
-#include "cuda/cache.h"
 #include "cuda/jobs.h"
+#include "engine/cache.h"
 
 typedef struct {
     int architecture;
     Key key; // of everything but the source that a cubin depends on
+    Cache *cache;
     Workers *workers;
     Progress progress;
 } Compiler;
 
 // `card` is the name of the card that the cubins are for.
-Compiler compiler_for(int architecture, const char *card, Workers *workers, Progress progress);
+Compiler compiler_for(int architecture, const char *card, Cache *cache, Workers *workers, Progress progress);
 
 // Gives each source's cubin, in `pool`. A source that does not compile fails with the start of NVRTC's log.
-Status compile_all(Pool *pool, const Compiler *compiler, size_t count, const char *const *sources, Bytes *cubins);
+Status compile_all(Pool *pool, const Compiler *compiler, size_t count, const char *const *sources, Entry *cubins);

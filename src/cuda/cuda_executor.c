@@ -1,16 +1,9 @@
 // The executor's table. Each call enters the card's context, does its work and leaves again.
 #include "cuda/cuda_executor.h"
 
+#include "cuda/program.h"
 #include "cuda/staging.h"
 #include "cuda/stream.h"
-#include "cuda/trace.h"
-#include "cuda/tuning.h"
-
-typedef struct {
-    Program program;
-    Store *store;
-    Recipes recipes; // for each step
-} CudaProgram;
 
 typedef struct {
     Runner runner;
@@ -19,39 +12,6 @@ typedef struct {
     Staging *staging;
     Chain *chain;
 } CudaRunner;
-
-// Programs
-
-typedef struct {
-    Pool *pool, *scratch;
-    Card *card;
-    Plan *plan;
-    Progress progress;
-    CudaProgram *program;
-} BuildCall;
-
-// Tuning leaves only its choices behind, so a cold build and a cached one load the program in the same way.
-static Status build_inside(void *context) {
-    const BuildCall *call = context;
-    CudaProgram *made = call->program;
-    Builder builder;
-    TRY(builder_start(&builder, call->scratch, call->card, call->plan, call->progress));
-    TRY(choose_recipes(&builder));
-    made->store = store_create(call->pool, call->card, nullptr);
-    TRY(store_add_chosen(made->store, &builder));
-    made->recipes = builder_all_chosen(call->pool, &builder);
-    made->program = (Program){&call->card->device, call->plan, .weight_bytes = made->store->constant_bytes};
-    FOR_EACH (recipe, made->recipes) made->program.kernels += (*recipe)->launches.count;
-    return trace_write(&builder, made->store);
-}
-
-static Status build_program(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program) {
-    BuildCall call = {pool, pool_child(pool), (Card *)device, plan, progress, NEW(pool, CudaProgram)};
-    const Status status = card_guarded(call.card, build_inside, &call);
-    pool_destroy(call.scratch);
-    *program = &call.program->program;
-    return status;
-}
 
 // Runners
 
@@ -127,7 +87,7 @@ static Status copy(Device *device, void *to, const void *from, size_t bytes) {
     return status;
 }
 
-static const Executor EXECUTOR = {true,    build_program, open_runner, run,        allocate,
+static const Executor EXECUTOR = {true,    program_build, open_runner, run,        allocate,
                                   release, copy,          stream_open, stream_wait};
 
 Status cuda_device_open(Pool *pool, int ordinal, int threads, Device **device) {

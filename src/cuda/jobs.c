@@ -19,13 +19,12 @@ typedef struct {
 
 typedef struct {
     const Loop *loop;
-    Pool *pool;
     size_t item;
 } Call;
 
-static Status call_job(void *context) {
+static Status call_job(Pool *pool, void *context) {
     const Call *call = context;
-    return call->loop->job(call->pool, call->loop->context, call->item);
+    return call->loop->job(pool, call->loop->context, call->item);
 }
 
 static void run_item(void *context, size_t item, int worker) {
@@ -36,9 +35,7 @@ static void run_item(void *context, size_t item, int worker) {
     pthread_mutex_unlock(&loop->lock);
     if (stopped) return;
 
-    Call call = {loop, pool_create(), item};
-    const Status status = call.pool ? guarded(call_job, &call) : FAIL(STOKER_NO_MEMORY, "out of host memory");
-    pool_destroy(call.pool);
+    const Status status = with_scratch(call_job, &(Call){loop, item});
 
     pthread_mutex_lock(&loop->lock);
     if (status == STOKER_OK) {

@@ -50,11 +50,13 @@ Status store_add_kernels(Store *store, Builder *builder, Recipes recipes) {
         }
 
     const Phase outer = builder_phase(builder, COMPILING);
-    Bytes *cubins = NEW_ARRAY(scratch, Bytes, sources.count);
+    Entry *cubins = NEW_ARRAY(scratch, Entry, sources.count);
     TRY(compile_all(scratch, &builder->compiler, sources.count, sources.at, cubins));
     builder_phase(builder, LOADING);
-    for (size_t i = 0; i < sources.count; i++)
-        TRY(load_kernel(store, cubins[i], table_get(&store->kernels, sources.at[i])));
+    for (size_t i = 0; i < sources.count; i++) {
+        TRY(load_kernel(store, cubins[i].content, table_get(&store->kernels, sources.at[i])));
+        if (store->cubins) entries_keep(store->pool, store->cubins, cubins[i]);
+    }
     builder_phase(builder, outer);
     pool_destroy(scratch);
     return STOKER_OK;

@@ -16,6 +16,7 @@ typedef struct Store {
     const struct Store *parent; // null, or a store whose contents count as this one's too
     Table kernels, constants;
     size_t constant_bytes;
+    Entries *cubins; // if not null, it gets a copy of each kernel's
 } Store;
 
 Store *store_create(Pool *pool, Card *card, const Store *parent);

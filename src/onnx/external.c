@@ -36,14 +36,16 @@ static Status outside(const char *location) {
 
 static Status map_data_file(Reader *reader, const char *location, Bytes *file) {
     Pool *pool = reader->pool;
+    const char *path = reader->source->path;
+    if (!path) return FAIL(STOKER_INVALID, "its data file '%s' is not in the engine file", location);
     if (*location == '/' || strstr(pool_format(pool, "/%s/", location), "/../")) return outside(location);
     const char *named_folder, *real_model, *real_file;
-    TRY(follow_links(pool, folder_of(pool, reader->path), &named_folder));
-    TRY(follow_links(pool, reader->path, &real_model));
+    TRY(follow_links(pool, folder_of(pool, path), &named_folder));
+    TRY(follow_links(pool, path, &real_model));
     const char *real_folder = folder_of(pool, real_model);
 
     // A link to the model alone leaves the data beside the real file.
-    const char *beside_name = pool_format(pool, "%s%s", folder_of(pool, reader->path), location);
+    const char *beside_name = pool_format(pool, "%s%s", folder_of(pool, path), location);
     const char *beside_real = pool_format(pool, "%s%s", real_folder, location);
     const bool only_beside_real = access(beside_name, F_OK) != 0 && access(beside_real, F_OK) == 0;
     TRY(follow_links(pool, only_beside_real ? beside_real : beside_name, &real_file));
@@ -78,6 +80,7 @@ Status read_external(Reader *reader, Message tensor, size_t size, Bytes *bytes) 
         file = NEW(reader->pool, Bytes);
         TRY(map_data_file(reader, location, file));
         table_set(&reader->files, location, file);
+        PUSH(reader->pool, reader->source->data, (DataFile){location, *file});
     }
     if (offset > file->size || size > file->size - offset)
         return FAIL(STOKER_INVALID,

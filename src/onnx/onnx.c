@@ -111,16 +111,13 @@ static Status explain_damage(Bytes file, const Wire *wire) {
                 file.size);
 }
 
-Status onnx_read(Pool *pool, const char *path, Graph **graph) {
-    Bytes file;
-    TRY(file_map(pool, path, &file));
+Status onnx_read(Pool *pool, Workers *workers, OnnxFiles *files, Graph **graph) {
     const Table by_name = {pool, true};
-    Reader reader = {pool, graph_create(pool), path, by_name, by_name, by_name};
+    Reader reader = {pool, graph_create(pool), workers, files, by_name, by_name, by_name};
+    FOR_EACH (file, files->data) table_set(&reader.files, file->location, &file->content);
     Wire wire = {};
-    Status status = read_model(&reader, (Message){&wire, file});
-    // After damage every field looks absent, so any other complaint is only its echo.
-    if (wire.damage) status = explain_damage(file, &wire);
-    if (status) return FAIL(status, "%s: %s", path, stoker_last_error());
+    const Status status = read_model(&reader, (Message){&wire, files->model});
     *graph = reader.graph;
-    return STOKER_OK;
+    // After damage every field looks absent, so any other complaint is only its echo.
+    return wire.damage ? explain_damage(files->model, &wire) : status;
 }

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "graph/graph.h"
+#include "onnx/onnx.h"
 #include "onnx/wire.h"
 
 enum { MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_METADATA = 14 };
@@ -35,7 +35,8 @@ enum {
 typedef struct {
     Pool *pool;
     Graph *graph;
-    const char *path;
+    Workers *workers;
+    OnnxFiles *source;
     Table values; // by name
     Table opsets; // by domain
     Table files;  // the Bytes of external data, by location

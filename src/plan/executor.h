@@ -3,6 +3,7 @@
 // must not outlive what it was made from. All but `run`, `wait` and the memory calls need guarded().
 #pragma once
 
+#include "base/key.h"
 #include "plan/plan.h"
 
 typedef struct Executor Executor;
@@ -13,12 +14,14 @@ typedef struct {
     const char *name;   // "cpu" or "cuda:N"
     const char *detail; // the card's name
     int threads;        // as in stoker_options
+    Entries carried;    // by the model's engine file; a build looks here before it looks in the cache
 } Device;
 
 typedef struct {
     Device *device;
     const Plan *plan;
     size_t kernels, weight_bytes;
+    Entries derived; // what an engine file must carry for this build to compile and tune nothing
 } Program;
 
 typedef struct {

@@ -1,7 +1,8 @@
 // stoker_inspect(): a file's description as JSON. It opens no device but the CPU, for folding constants.
 #include <jansson.h>
 
-#include "onnx/onnx.h"
+#include "base/json.h"
+#include "engine/engine.h"
 #include "passes/passes.h"
 #include "session/internal.h"
 
@@ -12,17 +13,6 @@ typedef struct {
     bool failed;  // Jansson ran out of memory
 } Inspection;
 
-// JSON holds only UTF-8. In text that is something else, each byte outside ASCII becomes a question mark.
-static const char *printable(Inspection *inspection, const char *text) {
-    json_t *valid = json_string(text);
-    json_decref(valid);
-    if (valid) return text;
-    char *copy = pool_format(inspection->pool, "%s", text);
-    for (char *c = copy; *c; c++)
-        if ((unsigned char)*c > 0x7F) *c = '?';
-    return copy;
-}
-
 // Adds `value` to an object, or with no key to an array, and gives it back.
 static json_t *put(Inspection *inspection, json_t *container, const char *key, json_t *value) {
     const int failed = key ? json_object_set_new(container, key, value) : json_array_append_new(container, value);
@@ -31,7 +21,7 @@ static json_t *put(Inspection *inspection, json_t *container, const char *key, j
 }
 
 static void put_text(Inspection *inspection, json_t *container, const char *key, const char *text) {
-    put(inspection, container, key, text ? json_string(printable(inspection, text)) : json_null());
+    put(inspection, container, key, text ? json_string(printable_in_json(inspection->pool, text)) : json_null());
 }
 
 static void put_ports(Inspection *inspection, const char *key, const Graph *graph, Values values) {
@@ -56,12 +46,30 @@ static void put_origin(Inspection *inspection, const Graph *graph) {
     put_text(inspection, inspection->root, "producer", graph->declared.producer);
     json_t *opsets = put(inspection, inspection->root, "opsets", json_object());
     FOR_EACH (opset, graph->declared.opsets) {
-        const char *domain = printable(inspection, domain_name(opset->domain));
+        const char *domain = printable_in_json(inspection->pool, domain_name(opset->domain));
         put(inspection, opsets, domain, json_integer(opset->version));
     }
     json_t *metadata = put(inspection, inspection->root, "metadata", json_object());
     FOR_EACH (property, graph->metadata)
-        put_text(inspection, metadata, printable(inspection, property->key), property->value);
+        put_text(inspection, metadata, printable_in_json(inspection->pool, property->key), property->value);
+}
+
+static void put_engine(Inspection *inspection, const Engine *engine) {
+    static const char *const precisions[] = {
+        [STOKER_PRECISION_DEFAULT] = "default", [STOKER_PRECISION_EXACT] = "exact", [STOKER_PRECISION_FP16] = "fp16"};
+    json_t *about = put(inspection, inspection->root, "engine", json_object());
+    put(inspection, about, "format", json_integer(engine->version));
+    put_text(inspection, about, "stoker", engine->writer);
+    put_text(inspection, about, "precision", precisions[engine->precision]);
+    json_t *dims = put(inspection, about, "dims", json_object());
+    FOR_EACH (dim, engine->dims) {
+        const char *name = printable_in_json(inspection->pool, dim->name);
+        put(inspection, dims, name,
+            json_pack("[III]", (json_int_t)dim->min, (json_int_t)dim->opt, (json_int_t)dim->max));
+    }
+    size_t bytes = 0;
+    FOR_EACH (entry, engine->derived) bytes += entry->content.size;
+    put(inspection, about, "kernel_bytes", json_integer((json_int_t)bytes));
 }
 
 // What is left to run once constants are folded.
@@ -72,7 +80,7 @@ static void put_contents(Inspection *inspection, const Graph *graph) {
     for (size_t i = 0; i < graph->nodes.count; i++) {
         const Node *node = graph->nodes.at[i];
         const char *name = pool_format(inspection->pool, "%s%s%s", node->domain, *node->domain ? "." : "", node->type);
-        name = printable(inspection, name);
+        name = printable_in_json(inspection->pool, name);
         put(inspection, operators, name, json_integer(json_integer_value(json_object_get(operators, name)) + 1));
         FOR_EACH (input, node->inputs) {
             if (!*input || !(*input)->data || table_get(&counted, (*input)->data)) continue;
@@ -104,9 +112,11 @@ static Status inspect(void *context) {
     Inspection *inspection = context;
     Graph *graph;
     Refusals refusals;
-    TRY(onnx_read(inspection->pool, inspection->path, &graph));
+    Engine engine;
+    TRY(engine_read(inspection->pool, inspection->path, 0, &engine, &graph));
     const Status status = graph_infer(graph, &refusals);
     if (status) return FAIL(status, "%s: %s", inspection->path, stoker_last_error());
+    if (engine.version) put_engine(inspection, &engine);
     put_origin(inspection, graph);
     put_ports(inspection, "inputs", graph, graph->inputs);
     put_ports(inspection, "outputs", graph, graph->outputs);

@@ -30,6 +30,7 @@ typedef struct Build {
 struct stoker_model {
     Pool *pool; // holds the model itself
     atomic_size_t references;
+    const struct Engine *engine; // the file's contents, with the precision and dimensions that are in force
     const Graph *graph;
     const stoker_port *inputs, *outputs;
     Table input_ports; // stoker_port by name

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "onnx/onnx.h"
+#include "engine/engine.h"
 #include "passes/passes.h"
 #include "session/internal.h"
 
@@ -31,18 +31,32 @@ static Status no_such_dim(const Graph *graph, const char *name) {
                 names.at ? names.at : "none");
 }
 
-static Status read_ranges(stoker_model *model, const Graph *graph, const stoker_options *options) {
+// The caller's settings take the place of the file's.
+static Status apply_options(Pool *pool, const stoker_options *options, Engine *engine) {
+    if (options->precision != STOKER_PRECISION_DEFAULT) engine->precision = options->precision;
+    Table given = {pool, true};
+    Dims dims = {};
+    for (size_t i = 0; i < options->dim_count; i++) {
+        stoker_dim dim = options->dims[i];
+        if (!dim.name) return missing_argument("stoker_model_load");
+        dim.name = pool_format(pool, "%s", dim.name);
+        table_set(&given, dim.name, dim.name);
+        PUSH(pool, dims, dim);
+    }
+    FOR_EACH (dim, engine->dims)
+        if (!table_get(&given, dim->name)) PUSH(pool, dims, *dim);
+    engine->dims = dims;
+    return STOKER_OK;
+}
+
+static Status read_ranges(stoker_model *model, const Graph *graph) {
     Table symbols = {graph->pool, true};
     FOR_EACH (input, graph->inputs)
         for (int i = 0; i < (*input)->rank; i++)
             if ((*input)->dims[i]->op == EX_SYMBOL) table_set(&symbols, (*input)->dims[i]->name, (*input)->dims[i]);
 
-    for (size_t i = 0; i < options->dim_count; i++) {
-        stoker_dim *range = pool_copy(model->pool, &options->dims[i], 1, sizeof *range);
-        if (!range->name) return missing_argument("stoker_model_load");
-        Ex symbol = table_get(&symbols, range->name);
-        if (!symbol) return no_such_dim(graph, range->name);
-        range->name = symbol->name;
+    FOR_EACH (range, model->engine->dims) {
+        if (!table_get(&symbols, range->name)) return no_such_dim(graph, range->name);
         if (table_get(&model->ranges, range->name))
             return FAIL(STOKER_INVALID, "dimension '%s' is given twice", range->name);
         if (range->min < 0 || range->min > range->opt || range->opt > range->max)
@@ -66,13 +80,15 @@ static void fix_dims(const stoker_model *model, Graph *graph) {
 }
 
 static Status prepare_graph(const Load *load, Graph *graph) {
-    TRY(read_ranges(load->model, graph, &load->options));
-    fix_dims(load->model, graph);
+    if (!load->edit) {
+        TRY(read_ranges(load->model, graph));
+        fix_dims(load->model, graph);
+    }
     return graph_simplify(graph);
 }
 
 static Status edit_graph(const Load *load, Graph *graph) {
-    TRY(load->edit(graph, load->model->device, load->context));
+    TRY(load->edit(graph, load->model, load->context));
     return graph_simplify(graph);
 }
 
@@ -83,17 +99,21 @@ static Status naming_file(const Load *load, Status status) {
 static Status load_model(void *context) {
     Load *load = context;
     stoker_model *model = load->model = NEW(load->pool, stoker_model);
+    Engine *engine = NEW(load->pool, Engine);
+    Graph *graph;
+    TRY(engine_read(load->pool, load->path, load->options.threads, engine, &graph));
+    TRY(apply_options(load->pool, &load->options, engine));
     *model = (stoker_model){.pool = load->pool,
                             .references = 1,
+                            .engine = engine,
                             .input_ports = {load->pool, true},
                             .ranges = {load->pool, true},
-                            .precision = load->options.precision,
+                            .precision = engine->precision,
                             .progress = {load->options.progress, load->options.progress_user},
                             .lock = PTHREAD_MUTEX_INITIALIZER};
-    Graph *graph;
-    TRY(onnx_read(model->pool, load->path, &graph));
     TRY(naming_file(load, prepare_graph(load, graph)));
     TRY(model_open_device(model, &load->options));
+    model->device->carried = engine->derived;
     if (load->edit) TRY(naming_file(load, edit_graph(load, graph)));
 
     model->graph = graph;
@@ -137,6 +157,11 @@ const stoker_port *stoker_model_inputs(const stoker_model *model, size_t *count)
 const stoker_port *stoker_model_outputs(const stoker_model *model, size_t *count) {
     if (count) *count = model->graph->outputs.count;
     return model->outputs;
+}
+
+const stoker_dim *stoker_model_dims(const stoker_model *model, size_t *count) {
+    if (count) *count = model->engine->dims.count;
+    return model->engine->dims.at;
 }
 
 const char *stoker_model_metadata(const stoker_model *model, const char *key) {

@@ -4,8 +4,9 @@
 #include "graph/graph.h"
 #include "plan/executor.h"
 
-// Changes the graph of a file, already simplified, before it becomes a model. It runs under guarded().
-typedef Status GraphEdit(Graph *graph, const Device *device, void *context);
+// Changes the graph of a file, already simplified, before it becomes a model. It runs under guarded(), and it
+// binds the free dimensions itself. So far `model` has only its device and stoker_model_dims().
+typedef Status GraphEdit(Graph *graph, const stoker_model *model, void *context);
 
 // stoker_model_load() with an edit; the model's inputs and outputs are then the edited graph's. A bounded input accepts
 // a tensor whose shape[0] is anything up to the bound, with no new build.

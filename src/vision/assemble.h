@@ -29,7 +29,7 @@ typedef struct {
 } Assembly;
 
 // Its context is an Assembly.
-GraphEdit assemble;
+Status assemble(Graph *graph, const Device *device, void *context);
 
 // Its parts after the model. These run once the model's shapes are known, and replace the graph's outputs.
 Status append_detection(Graph *graph, Assembly *assembly);

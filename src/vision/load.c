@@ -81,6 +81,15 @@ typedef struct {
     stoker_vision *vision;
 } Loading;
 
+// The dimensions that assemble() binds are an engine file's as well as the caller's.
+static Status assemble_for_model(Graph *graph, const stoker_model *model, void *context) {
+    Assembly *assembly = context;
+    stoker_options *options = NEW(graph->pool, stoker_options);
+    options->dims = stoker_model_dims(model, &options->dim_count);
+    assembly->options.model = options;
+    return assemble(graph, model_device(model), assembly);
+}
+
 static Status load_guarded(void *context) {
     Loading *loading = context;
     Pool *pool = loading->assembly.pool;
@@ -90,13 +99,8 @@ static Status load_guarded(void *context) {
     // Deferred first, so that it runs last: the lanes need the model's device until they are closed.
     pool_defer(pool, close_model, vision);
 
-    // assemble() binds the free dimensions, and the model that results has none.
-    stoker_options model = {sizeof model};
     const stoker_options *given = vision->assembly.options.model;
-    if (given && given->size < sizeof model) return FAIL(STOKER_INVALID, "the size of the model's options is not set");
-    if (given) model = *given;
-    model.dim_count = 0;
-    TRY(model_load_edited(loading->path, &model, assemble, &vision->assembly, &vision->model));
+    TRY(model_load_edited(loading->path, given, assemble_for_model, &vision->assembly, &vision->model));
     TRY(open_lanes(vision));
     vision->assembly.options = (stoker_vision_options){}; // they point at the caller's memory
     if (vision->assembly.detects) TRY(stoker_detector_set_limits(vision, STOKER_DEFAULT_SCORE, STOKER_DEFAULT_IOU, 0));

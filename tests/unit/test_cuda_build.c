@@ -15,11 +15,13 @@
 
 static Pool *pool;
 static char *folder;
+static Cache *cache;
 
 static int set_up(void **) {
     pool = pool_create();
     folder = mkdtemp(pool_format(pool, "%s/stoker-cache-XXXXXX", P_tmpdir));
-    return folder ? setenv("STOKER_CACHE_DIR", folder, 1) : -1;
+    if (!folder || setenv("STOKER_CACHE_DIR", folder, 1) != 0) return -1;
+    return cache_open(pool, (Entries){}, &cache) == STOKER_OK ? 0 : -1;
 }
 
 static int remove_one(const char *path, const struct stat *, int, struct FTW *) { return remove(path); }
@@ -36,36 +38,42 @@ static void keys_tell_where_pieces_end(void **) {
     assert_memory_not_equal(&one, &other, sizeof one);
 }
 
+static const char *cache_folder(void) {
+    CacheSettings settings;
+    assert_int_equal(cache_settings(pool, &settings), STOKER_OK);
+    return settings.folder;
+}
+
 static void the_folder_follows_the_environment(void **) {
     setenv("XDG_CACHE_HOME", "/xdg", 1);
     setenv("HOME", "/home/a b", 1);
-    assert_string_equal(cache_folder(pool, "k"), pool_format(pool, "%s/k", folder));
+    assert_string_equal(cache_folder(), folder);
     setenv("STOKER_CACHE_DIR", "", 1);
-    assert_string_equal(cache_folder(pool, "k"), "/xdg/stoker/k");
+    assert_string_equal(cache_folder(), "/xdg/stoker");
     setenv("XDG_CACHE_HOME", "relative", 1);
-    assert_string_equal(cache_folder(pool, "k"), "/home/a b/.cache/stoker/k");
+    assert_string_equal(cache_folder(), "/home/a b/.cache/stoker");
     unsetenv("HOME");
-    assert_null(cache_folder(pool, "k"));
+    assert_null(cache_folder());
 }
 
 static void any_cut_flip_or_renaming_is_a_miss(void **) {
     const Key key = {1, 2}, other = {1, 3};
-    const char *path = pool_format(pool, "%s/%s", folder, key_text(pool, key));
-    cache_write(pool, folder, key, (Bytes){(const unsigned char *)"content", 7});
-    assert_int_equal(cache_read(pool, folder, key).size, 7);
-    assert_memory_equal(cache_read(pool, folder, key).at, "content", 7);
+    const char *path = pool_format(pool, "%s/kernels/%s", folder, key_text(pool, key));
+    cache_write(pool, cache, CACHE_KERNELS, (Entry){key, {(const unsigned char *)"content", 7}});
+    assert_int_equal(cache_read(pool, cache, CACHE_KERNELS, key).size, 7);
+    assert_memory_equal(cache_read(pool, cache, CACHE_KERNELS, key).at, "content", 7);
 
     Bytes file;
     assert_int_equal(file_map(pool, path, &file), STOKER_OK);
-    assert_int_equal(rename(path, pool_format(pool, "%s/%s", folder, key_text(pool, other))), 0);
-    assert_null(cache_read(pool, folder, other).at);
+    assert_int_equal(rename(path, pool_format(pool, "%s/kernels/%s", folder, key_text(pool, other))), 0);
+    assert_null(cache_read(pool, cache, CACHE_KERNELS, other).at);
     for (size_t i = 0; i < file.size; i++) {
         unsigned char *changed = pool_copy(pool, file.at, file.size, 1);
         changed[i] ^= 1U << (i % 8);
         assert_int_equal(file_replace(path, changed, file.size), STOKER_OK);
-        assert_null(cache_read(pool, folder, key).at);
+        assert_null(cache_read(pool, cache, CACHE_KERNELS, key).at);
         assert_int_equal(file_replace(path, file.at, i), STOKER_OK);
-        assert_null(cache_read(pool, folder, key).at);
+        assert_null(cache_read(pool, cache, CACHE_KERNELS, key).at);
     }
 }
 
@@ -90,23 +98,24 @@ static void each_architecture_compiles_once(void **) {
     static const int architectures[] = {75, 80, 90, 120};
     for (size_t i = 0; i < COUNT_OF(architectures); i++) {
         int reports = 0;
-        const Compiler compiler = compiler_for(architectures[i], "card", nullptr, (Progress){count_reports, &reports});
-        Bytes cold, warm;
+        const Compiler compiler =
+            compiler_for(architectures[i], "card", cache, nullptr, (Progress){count_reports, &reports});
+        Entry cold, warm;
         assert_int_equal(compile_all(pool, &compiler, 1, &source, &cold), STOKER_OK);
-        assert_memory_equal(cold.at, "\177ELF", 4);
+        assert_memory_equal(cold.content.at, "\177ELF", 4);
         assert_int_not_equal(reports, 0);
         reports = 0;
         assert_int_equal(compile_all(pool, &compiler, 1, &source, &warm), STOKER_OK);
         assert_int_equal(reports, 0);
-        assert_int_equal(warm.size, cold.size);
-        assert_memory_equal(warm.at, cold.at, cold.size);
+        assert_int_equal(warm.content.size, cold.content.size);
+        assert_memory_equal(warm.content.at, cold.content.at, cold.content.size);
     }
 }
 
 static void a_compile_error_quotes_the_log_on_one_line(void **) {
     const char *source = "extern \"C\" __global__ void run() { no_such_function(); }";
-    const Compiler compiler = compiler_for(80, "card", nullptr, (Progress){});
-    Bytes cubin;
+    const Compiler compiler = compiler_for(80, "card", cache, nullptr, (Progress){});
+    Entry cubin;
     assert_int_equal(compile_all(pool, &compiler, 1, &source, &cubin), STOKER_DEVICE);
     assert_non_null(strstr(stoker_last_error(), "\"no_such_function\" is undefined"));
     assert_null(strchr(stoker_last_error(), '\n'));

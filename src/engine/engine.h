@@ -1,0 +1,26 @@
+// Engine files, whose layout docs/engines.md gives. An ONNX file reads as an engine with no settings and no kernels, so
+// everything above loads both in one way.
+#pragma once
+
+#include "base/key.h"
+#include "onnx/onnx.h"
+
+typedef VECTOR(stoker_dim) Dims;
+
+typedef struct Engine {
+    int version;        // of the file's format; 0 for an ONNX file
+    const char *writer; // the version of the Stoker that wrote it
+
+    // What lasts from release to release.
+    OnnxFiles onnx;
+    stoker_precision precision;
+    Dims dims;
+
+    Entries derived; // kernels and tuning choices; empty if another release wrote the file
+} Engine;
+
+// Reads either kind of file, which stays mapped while `pool` lives, with up to `threads` as in stoker_options.
+Status engine_read(Pool *pool, const char *path, int threads, Engine *engine, Graph **graph);
+
+// Writes the newest format, whole or not at all.
+Status engine_write(Pool *pool, const Engine *engine, int threads, const char *path);

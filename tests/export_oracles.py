@@ -22,12 +22,12 @@ def from_centres(boxes):
     return np.concatenate([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
 
 
-def iou(box, others, extra=0, apart=0):
-    """`extra` is added to every side. `apart` is the side of the intersection of boxes that do not touch."""
+def iou(box, others, extra=0, caffe=None):
+    """`extra` is added to every side. `caffe` is BatchedNMS's caffeSemantics, which changes the intersection."""
     gap = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
-    sides = np.maximum(gap + extra, 0)
-    if apart:
-        sides[(gap < 0).any(-1)] = apart
+    if caffe:
+        gap[(gap < 0).any(-1)] = 0
+    sides = np.maximum(gap + (0 if caffe == 0 else extra), 0)
     both = sides.prod(-1)
     union = (box[2:] - box[:2] + extra).prod() + (others[:, 2:] - others[:, :2] + extra).prod(-1) - both
     return np.divide(both, union, out=np.zeros_like(both), where=both > 0)
@@ -67,7 +67,9 @@ def decode(boxes, anchors, centred):
 
 def efficient_image(corners, scores, least, settings):
     flat, classes = scores.ravel(), np.arange(scores.size) % max(scores.shape[1], 1)
-    order = best_first(flat, (flat >= least) & (classes != settings.get("background_class", -1)))[:5000]
+    most = settings.get("max_output_boxes", 100)
+    order = best_first(flat, (flat >= least) & (classes != settings.get("background_class", -1)))
+    order = order if most > 5000 else order[:5000]
     boxes = np.broadcast_to(corners, (*scores.shape, 4))[np.unravel_index(order, scores.shape)]
     outlines, classes = ordered(boxes), classes[order]
 
@@ -75,7 +77,7 @@ def efficient_image(corners, scores, least, settings):
         rivals = (classes == classes[i]) | bool(settings.get("class_agnostic"))
         return rivals & (iou(outlines[i], outlines) >= F(settings.get("iou_threshold", 0.5)))
 
-    kept = greedy(len(order), beats, settings.get("max_output_boxes", 100))
+    kept = greedy(len(order), beats, most)
     return boxes[kept], F(flat[order[kept]]), classes[kept]
 
 
@@ -113,9 +115,10 @@ def class_by_class(boxes, scores, least, overlap, background, considered, most, 
 
 def batched_nms(boxes, scores, **settings):
     names = ("scoreThreshold", "iouThreshold", "backgroundLabelId", "topK", "keepTopK")
-    pixel, most = 1 - settings.get("isNormalized", 1), settings["keepTopK"]
+    sides = {"extra": 1 - settings.get("isNormalized", 1), "caffe": settings.get("caffeSemantics", 1)}
+    most = settings["keepTopK"]
     found, values, classes, _ = class_by_class(
-        boxes, scores, *map(settings.get, names), settings.get("clipBoxes", 1), ordered, extra=pixel, apart=pixel
+        boxes, scores, *map(settings.get, names), settings.get("clipBoxes", 1), ordered, **sides
     )
     rest = [padded(rows, most, fill, boxes.dtype) for rows, fill in ((found, 0), (values, 0), (classes, -1))]
     return [np.int32([len(row) for row in found]), *rest]

@@ -1,19 +1,22 @@
-"""The operators of exports for TensorRT, and GridSample: every attribute, real sizes, and what is refused.
+"""The NMS plugins of exports for TensorRT: every attribute, real sizes, and what is refused.
 
 Both executors run the same rules, so the sweeps are on the CPU; operator_cases/exports.py has the GPU's small cases.
 """
 
-import itertools
+import json
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
 import binding
 from export_oracles import efficient_nms
-from graphs import Case, assert_close, attributes, integers, normal, uniform
+from graphs import Case, assert_close, attributes, normal
 from operator_cases.exports import BATCHED, CASES, DYNAMIC, EFFICIENT, MMCV, MMDEPLOY, batched, boxes, plugin, scores
+from vision import Detector, plain_jpeg
+from vision_oracles import detections
 
 PER_CLASS = [BATCHED, DYNAMIC, MMDEPLOY]
 
@@ -49,7 +52,7 @@ def random_case(operator, random):
     own, most, background, clip = pick(1, classes), pick(1, 8, 400), pick(-1, 0, 1), pick(0, 1)
     limits = {"score_threshold": pick(0.0, 0.5, 0.4376, 1.0), "iou_threshold": pick(0.25, 0.5, 1.0)}
     pixels = pick(0, 1)
-    b = boxes(images, count, own, dtype=dtype, scale=1 if pixels else 0.125)(random)
+    b = boxes(images, count, own, dtype=dtype, scale=pick(1, 0.125))(random)
     s = scores(images, count, classes, dtype=dtype)(random)
     if operator == MMCV:
         operands = pick({"b": b[:, :, 0], "s": s.swapaxes(1, 2)}, {"b": b[0, :, 0], "s": s[0, :, 0]})
@@ -62,6 +65,7 @@ def random_case(operator, random):
     operands = {"b": b, "s": pick(s, s[..., None])}
     if operator != EFFICIENT:
         settings = {"topK": pick(3, 20, 99), "keepTopK": most, "backgroundLabelId": background, "clipBoxes": clip}
+        settings["caffeSemantics"] = pick(0, 1)
         limits = {"scoreThreshold": limits["score_threshold"], "iouThreshold": limits["iou_threshold"]}
         return batched(
             operator, operands, classes, shareLocation=int(own == 1), isNormalized=1 - pixels, **settings, **limits
@@ -135,9 +139,40 @@ def test_long_lists_are_cut_exactly(device):
     run_many_none_many(detector(MMDEPLOY, *crowd(2, 33_001, 1, 0.1), considered=40, most=40), device)
 
 
-def test_efficient_nms_considers_5000_candidates():
-    b = np.float32([[[10 * i, 0, 4, 4] for i in range(7001)]])
-    assert check(detector(EFFICIENT, b, crowd(1, 7001, 11, 1)[1], most=6000))["y0"] == 5000
+@pytest.mark.parametrize(("most", "count"), [(5000, 2), (5001, 3)])
+def test_efficient_nms_considers_5000_candidates_unless_it_may_keep_more(most, count):
+    b = np.float32([[[0, 0, 4, 4]] * 4999 + [[10, 0, 4, 4], [20, 0, 4, 4]]])
+    assert check(detector(EFFICIENT, b, np.ones((1, 5001, 1), np.float32), most=most))["y0"] == count
+
+
+def test_8000_disjoint_boxes_all_come_out():
+    b = np.float32([[[10 * i, 0, 4, 4] for i in range(8000)]])
+    case = detector(EFFICIENT, b, np.ones((1, 8000, 1), np.float32), most=8000)
+    assert binding.run(case.model(), case.inputs)["y0"] == 8000
+
+
+@pytest.mark.parametrize(
+    ("second", "settings", "overlap"),
+    [
+        ([1, 0, 3, 2], {"isNormalized": 1}, 2 / 6),
+        ([1, 0, 3, 2], {"isNormalized": 0}, 6 / 12),
+        ([1, 0, 3, 2], {"isNormalized": 0, "caffeSemantics": 0}, 2 / 16),
+        ([2.5, 0, 4.5, 2], {"isNormalized": 0}, 1 / 17),
+    ],
+)
+def test_how_batched_nms_measures_an_overlap(second, settings, overlap):
+    operands = {"b": [[[[0.0, 0, 2, 2]], [second]]], "s": [[[0.75], [0.5]]]}
+    cases = (batched(DYNAMIC, operands, 1, iouThreshold=overlap + step, **settings) for step in (-1e-3, 1e-3))
+    assert [check(case)["y0"].item() for case in cases] == [1, 2]
+
+
+@pytest.mark.parametrize("operator", [MMDEPLOY, MMCV])
+def test_the_nodes_after_mmlabs_plugins_get_the_int64_that_they_were_exported_for(operator):
+    case = detector(operator, *crowd(1, 30, 3, 1))
+    expected = case.expected()
+    last = list(expected)[-1]
+    model = Case(f"{case.text}; Add({last}, N)", keep=[last], N=2**40, **case.operands).model()
+    assert_close(binding.run(model, case.inputs), expected | {"y": np.int64(expected[last]) + 2**40})
 
 
 @pytest.mark.heavy
@@ -216,14 +251,11 @@ SHARED, OWN = {"b": (1, 5, 1, 4), "s": (1, 5, 3)}, {"b": (1, 5, 3, 4), "s": (1, 
         (plugin(BATCHED, SHARED), "shareLocation is missing"),
         (batched(BATCHED, SHARED, 80), "numClasses and the classes of the scores differ"),
         (batched(BATCHED, OWN, 3), "shareLocation"),
-        (batched(DYNAMIC, SHARED, 3, isNormalized=0, caffeSemantics=0), "caffeSemantics=0"),
         (batched(DYNAMIC, SHARED, 3, iouThreshold=-0.5), "iouThreshold is -0.5"),
         (batched(DYNAMIC, SHARED | {"s": scores(1, 5, 3, dtype=np.float16)}, 3, scoreBits=8), "scoreBits is 8"),
         (plugin(MMDEPLOY, SHARED, num_classes=3, keep_topk=-1), "keep_topk is -1"),
         (plugin(MMCV, {"b": (5, 4), "s": (5,)}, offset=2), "offset is 2"),
-        (Case("mmdeploy.grid_sampler<padding_mode=3>(x, g)", x=(1, 1, 2, 2), g=(1, 2, 2, 2)), "padding_mode is 3"),
-        (Case("GridSample(x, g)", x=(1, 1, 2, 2), g=(1, 2, 2, 3)), "coordinates of a point"),
-        (Case("GridSample(x, g)", x=(1, 1, 0, 2), g=(1, 2, 2, 2)), "the input is empty"),
+        (Case(f"k = {MMCV}<iou_threshold=0.5>(b, s); Gather(b, k)", b=(5, 4), s=(5,)), "Gather .*depends on the data"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -232,63 +264,67 @@ def test_what_cannot_be_honoured_is_refused_by_name(case, words):
         binding.run(case.model(), case.inputs)
 
 
-# GridSample and grid_sampler
+# Detectors
 
-MODES, PADDINGS = ["linear", "nearest", "cubic"], ["zeros", "border", "reflection"]
-SAMPLERS = list(itertools.product(MODES, PADDINGS, (0, 1)))
-
-
-def grid_sample(mode, padding, aligned, **operands):
-    return Case(f"GridSample{attributes(mode=mode, padding_mode=padding, align_corners=aligned)}(x, g)", **operands)
+CANVAS = (96, 64)
 
 
-def grid_sampler(mode, padding, aligned, **operands):
-    numbers = {"interpolation_mode": MODES.index(mode), "padding_mode": PADDINGS.index(padding)}
-    return Case(f"mmdeploy.grid_sampler{attributes(align_corners=aligned, **numbers)}(x, g)", **operands)
+def ending_in_the_plugin(count=126, batch=1, dtype=np.float32, anchors=False, exponential=False):
+    """A model of pictures that always finds the same boxes, and those as an end2end head's rows."""
+    random = np.random.default_rng(0)
+    b = np.hstack([random.uniform(0, CANVAS, (count, 2)), random.uniform(4, 40, (count, 2))])
+    b, s = (np.tile(array, (batch, 1, 1)).astype(dtype) for array in (b, random.random((count, 3)) ** 20))
+    settings = {"box_coding": 1, "score_threshold": 0.25, "iou_threshold": 0.6}
+    lines = [
+        "most = ReduceMax<keepdims=0>(x); zero = Min(most, Z); none = Max(zero, Z); s = Add(S, none)",
+        "one = Exp(none); b = Mul(B, one)" if exponential else "b = Add(B, none)",
+        f"count, boxes, scores, found = {EFFICIENT}{attributes(**settings)}(b, s{', B' * anchors})",
+        "classes = Cast<to=1>(found)",
+    ]
+    x = np.zeros((batch, 3, *CANVAS[::-1]), dtype)
+    _, corners, values, classes = efficient_nms(b, s, **settings)
+    return Case("; ".join(lines), x=x, B=b, S=s, Z=dtype(0)).model(), np.dstack([corners, values, classes])
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS, ids=str)
-def test_grid_sample_is_onnx_runtimes(sampler):
-    check(grid_sample(*sampler, x=(2, 3, 5, 7), g=uniform(-5, 5, 2, 6, 9, 2)))
-    ties = np.float32(np.mgrid[-24:25, -24:25].T[None] / 8)
-    check(grid_sample(*sampler, x=(1, 1, 4, 5), g=ties))
-    check(grid_sample(*sampler, x=(2, 2, 6), g=uniform(-1, 1, 2, 5, 1), oracle="reference"))
-    check(grid_sample(*sampler, x=(1, 1, 3, 2, 4), g=uniform(-1, 1, 1, 2, 1, 2, 3), oracle="reference"))
+def assert_finds(detector, rows, score=0.25, pixels=1e-3):
+    (result,) = detector.run(plain_jpeg("red", (333, 127)))
+    expected = detections(rows, "end2end", (333, 127), CANVAS, score)
+    assert len(expected) > 3
+    np.testing.assert_allclose(result.rows, expected, atol=pixels)
 
 
-@pytest.mark.parametrize("sampler", SAMPLERS, ids=str)
-@pytest.mark.parametrize("operator", [grid_sample, grid_sampler])
-def test_sampling_is_pytorchs(operator, sampler):
-    torch = pytest.importorskip("torch")
-    mode, padding, aligned = sampler
-
-    def oracle(x, g):
-        name = mode if mode == "nearest" else f"bi{mode}"
-        return torch.nn.functional.grid_sample(torch.tensor(x), torch.tensor(g), name, padding, bool(aligned)).numpy()
-
-    shapes = [((5, 7), np.float32), ((1, 2), np.float64), ((3, 4, 5), np.float32)]
-    for sizes, dtype in shapes[: 2 if mode == "cubic" else 3]:
-        g = uniform(-3, 3, 2, *[4] * len(sizes), len(sizes), dtype=dtype)
-        check(operator(*sampler, x=normal(2, 3, *sizes, dtype=dtype), g=g, oracle=oracle))
+def test_a_detector_may_end_in_efficient_nms(device):
+    """No second NMS follows, and the rows that pad the plugin's outputs never show."""
+    model, rows = ending_in_the_plugin()
+    with Detector(model, device) as detector:
+        for score in (0, 0.6):
+            detector.set_limits(score, iou=0.01)
+            assert_finds(detector, rows, score)
 
 
-@pytest.mark.parametrize(
-    ("padding", "expected"), [("zeros", [0, 0, 2, 3, 4, 0, 0]), ("reflection", [2, 1, 2, 3, 4, 4, 4])]
-)
-def test_grid_sampler_rounds_a_tie_away_from_zero_after_padding(padding, expected):
-    g = np.float32([[[[x / 2, 0] for x in range(-3, 4)]]])  # from -1.5 to 4.5, in elements
-    case = grid_sampler("nearest", padding, 0, x=np.float32([[[[1, 2, 3, 4]]]]), g=g)
-    assert binding.run(case.model(), case.inputs)["y"].ravel().tolist() == expected
+def test_such_a_detector_may_have_a_fixed_batch_in_float16():
+    model, rows = ending_in_the_plugin(count=378, batch=2, dtype=np.float16)
+    with Detector(model) as detector:
+        assert_finds(detector, rows, pixels=0.2)
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("padding", "expected"), [("zeros", [0, 0, 0, 0]), ("border", [1, 1, 3, 3])])
-def test_points_far_outside_read_the_padding(mode, padding, expected):
-    g = np.float32([[[-np.inf], [-1e30], [1e30], [np.inf], [np.nan]]])
-    case = grid_sample(mode, padding, 0, x=np.float32([[[1, 2, 3]]]), g=g)
-    assert binding.run(case.model(), case.inputs)["y"].ravel()[:4].tolist() == expected
+@pytest.mark.parametrize("change", [{"count": 100}, {"exponential": True}])
+def test_a_plugin_after_an_unknown_head_needs_its_head_named(change):
+    model, rows = ending_in_the_plugin(**change)
+    with pytest.raises(binding.Error, match=r"ends in EfficientNMS_TRT.*--head end2end"):
+        Detector(model)
+    with Detector(model, head="end2end") as detector:
+        assert_finds(detector, rows)
 
 
-def test_nearest_keeps_large_integers_whole():
-    x = integers(2**60, 2**61, 1, 1, 3)
-    check(grid_sample("nearest", "zeros", 1, x=x, g=[[[1.0], [0.0], [-1.0]]], oracle=lambda x, _: x[..., ::-1]))
+def test_detect_takes_a_yolo_with_the_plugin_and_refuses_other_readings(cli, tmp_path):
+    def detect(model, *options, status=0):
+        onnx.save(model, tmp_path / "m.onnx")
+        return cli("detect", tmp_path / "m.onnx", tmp_path / "a.jpg", "--device=cpu", *options, status=status)
+
+    (tmp_path / "a.jpg").write_bytes(plain_jpeg("red"))
+    model, rows = ending_in_the_plugin()
+    found = json.loads(detect(model).stdout)["detections"]
+    assert [entry["class"] for entry in found] == rows[rows[..., 4] > 0.25, 5].tolist()
+    assert "its head is end2end, not yolov8" in detect(model, "--head=yolov8", status=1).stderr
+    assert "name the head" in detect(ending_in_the_plugin(anchors=True)[0], status=1).stderr

@@ -12,7 +12,7 @@ from onnx.backend.test.case.node import collect_testcases
 import binding
 from operator_cases import CASES
 
-SUPPORTED = {node.op_type for case in CASES for node in case.nodes}
+SUPPORTED = {node.op_type for case in CASES for node in case.nodes if not node.domain}
 # What docs/limits.md and docs/operators.md rule out.
 LIMITS = re.compile(
     r"is (string|uint64|bfloat16|float[468]e\w+|u?int[24]|a sequence|optional)"
@@ -70,13 +70,14 @@ def test_onnx_node_tests():
     with warnings.catch_warnings(action="ignore"):
         suite = [test for test in collect_testcases() if {node.op_type for node in test.model.graph.node} <= SUPPORTED]
     suite = [test for test in suite if test.name not in DISPUTED]
-    passed, failures = 0, []
+    passed, failures = [], []
     for test in suite:
         try:
-            passed += check(test)
+            passed += [test.name] * check(test)
         except (AssertionError, binding.Error) as error:
             failures.append(f"{test.name}: {' '.join(str(error).split())[:300]}")
-    print(f"{passed} of {len(suite)} pass, and {len(suite) - passed - len(failures)} are refused")
+    print(f"{len(passed)} of {len(suite)} pass, and {len(suite) - len(passed) - len(failures)} are refused")
     if failures:
         pytest.fail("\n".join(failures), pytrace=False)
-    assert passed > 1100
+    assert len(passed) > 1100
+    assert sum(name.startswith("test_gridsample") for name in passed) >= 18

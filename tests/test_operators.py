@@ -39,7 +39,9 @@ def test_on_the_gpu(case, precision):
 def test_the_table_and_the_manual_have_every_operator():
     manual = (binding.ROOT / "docs/operators.md").read_text()
     tested = {node.op_type for case in CASES for node in case.nodes if not node.domain}
-    assert set(re.findall(r"`([A-Z]\w+)`", manual)) == tested
+    standard, exports = manual.split("## Exports made for TensorRT")
+    assert set(re.findall(r"`([A-Z]\w+)`", standard)) == tested
+    assert all(f"`{node.op_type}`" in exports for case in CASES for node in case.nodes if node.domain)
     assert supported_operators() == tested
 
 

@@ -80,9 +80,9 @@ typedef struct {
     int class;
 } Survivor;
 
-static bool is_suppressed(Survivor candidate, const Survivor *survivors, int count, float threshold) {
+static bool is_suppressed(Survivor candidate, const Survivor *survivors, int count, IouRule rule, float threshold) {
     for (int i = 0; i < count; i++)
-        if (survivors[i].class == candidate.class && boxes_overlap(survivors[i].box, candidate.box, threshold))
+        if (survivors[i].class == candidate.class && boxes_overlap(survivors[i].box, candidate.box, rule, threshold))
             return true;
     return false;
 }
@@ -115,7 +115,7 @@ static int suppress_row(const Selection *selection, void *const *reads, int64_t 
         const float *given = boxes + (4 * index);
         const Survivor candidate = {box_from(given[0], given[1], given[2], given[3], selection->centred),
                                     selection->by_class ? classes[(row * length) + index] : 0};
-        if (is_suppressed(candidate, survivors, count, iou_threshold)) continue;
+        if (is_suppressed(candidate, survivors, count, selection->iou_rule, iou_threshold)) continue;
         survivors[count] = candidate;
         kept[count++] = (int32_t)index;
     }

@@ -123,10 +123,32 @@ static void cast_old_mask(Graph *graph, Node *dropout) {
     mask->producer = cast;
 }
 
+static bool is_traced_index(const Value *value) {
+    const Node *producer = value ? value->producer : nullptr;
+    if (!producer) return false;
+    if (is(producer, "TRTBatchedNMS")) return value != node_output(producer, 0);
+    // Only mmcv's form for TensorRT has this attribute; the other gives int64 itself.
+    return is(producer, "NonMaxSuppression") && node_attribute(producer, "max_output_boxes_per_class");
+}
+
+// The NMS plugins of mmdeploy and mmcv give int32, but the nodes after them were exported for int64. TensorRT 8 narrows
+// every int64, so there the two meet.
+static void widen_indices(Graph *graph, Node *reader) {
+    FOR_EACH (input, reader->inputs) {
+        if (!is_traced_index(*input)) continue;
+        Node *cast = graph_append(graph, "", "Cast", 1, input, 1);
+        node_set_integers(graph, cast, "to", 1, &(int64_t){STOKER_INT64});
+        cast->name = reader->name; // for messages, which should name what is in the file
+        cast->outputs.at[0]->name = (*input)->name;
+        *input = cast->outputs.at[0];
+    }
+}
+
 Status operator_normalise(Graph *graph, Node *node) {
     const bool standard = !*node->domain;
     if (standard && is(node, "Constant") && fold_constant(graph, node)) return STOKER_OK;
     if (standard) modernise(graph, node);
+    if (!is(node, "Cast")) widen_indices(graph, node);
     node->op = operator_find(node->domain, node->type);
     FOR_EACH (output, node->outputs)
         if (*output) (*output)->producer = node;

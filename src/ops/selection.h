@@ -29,6 +29,13 @@ enum {
     NMS_TOTAL    // if `packed`, one int64: the number of triples; those after them are not written
 };
 
+// How the intersection over union is measured. The last two are those of TensorRT's BatchedNMS for pixels.
+typedef enum {
+    IOU_PLAIN,
+    IOU_PIXEL_AREAS, // a box's sides are 1 longer than the differences of its corners, but not the intersection's
+    IOU_CAFFE        // the intersection's are too, and boxes that do not touch have an intersection of 1
+} IouRule;
+
 // The `settings` of both steps.
 typedef struct {
     long long rows;
@@ -37,6 +44,7 @@ typedef struct {
 
     // NMS
     long long rows_per_image;
+    IouRule iou_rule;
     bool centred;     // a box is its centre and size, rather than two opposite corners
     bool by_class;    // only boxes of one class suppress each other
     bool thresholded; // only scores above the threshold take part
@@ -101,15 +109,23 @@ OP_FUNCTION float rounded_product(float a, float b) {
 #endif
 }
 
+OP_FUNCTION float box_area(Box box, IouRule rule) {
+    const float width = box.right - box.left, height = box.bottom - box.top;
+    return rule == IOU_PLAIN ? rounded_product(width, height) : rounded_product(width + 1, height + 1);
+}
+
 // Whether the intersection over union is above `threshold`. A box with no area, or with a NaN, overlaps nothing.
-OP_FUNCTION bool boxes_overlap(Box a, Box b, float threshold) {
-    const float width = (a.right < b.right ? a.right : b.right) - (a.left > b.left ? a.left : b.left);
-    const float height = (a.bottom < b.bottom ? a.bottom : b.bottom) - (a.top > b.top ? a.top : b.top);
+OP_FUNCTION bool boxes_overlap(Box a, Box b, IouRule rule, float threshold) {
+    float width = (a.right < b.right ? a.right : b.right) - (a.left > b.left ? a.left : b.left);
+    float height = (a.bottom < b.bottom ? a.bottom : b.bottom) - (a.top > b.top ? a.top : b.top);
+    if (rule == IOU_CAFFE) {
+        const bool apart = width < 0 || height < 0;
+        width = apart ? 1 : width + 1;
+        height = apart ? 1 : height + 1;
+    }
     if (!(width > 0 && height > 0)) return false;
     const float both = rounded_product(width, height);
-    const float area_a = rounded_product(a.right - a.left, a.bottom - a.top);
-    const float area_b = rounded_product(b.right - b.left, b.bottom - b.top);
-    return both / (area_a + area_b - both) > threshold;
+    return both / (box_area(a, rule) + box_area(b, rule) - both) > threshold;
 }
 
 // No IoU is above 1, so from there up NMS only filters and sorts, and reads no boxes.

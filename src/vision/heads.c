@@ -69,6 +69,13 @@ static bool is_one_of(const Node *node, size_t count, const char *const *types) 
 
 #define IS_ONE_OF(node, ...) is_one_of(node, COUNT_OF(((const char *[]){__VA_ARGS__})), (const char *[]){__VA_ARGS__})
 
+// The node that computed a value, before any that only rearranged it.
+static const Node *origin_of(const Value *value) {
+    while (IS_ONE_OF(value->producer, "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast"))
+        value = value->producer->inputs.at[0];
+    return value->producer;
+}
+
 // Whether an Exp stands between the last convolutions and `output`: YOLOX can be exported with its boxes decoded.
 static bool decodes_itself(Graph *graph, const Value *output) {
     Table feeds = {graph->pool};
@@ -86,11 +93,8 @@ static bool decodes_itself(Graph *graph, const Value *output) {
 }
 
 // Early YOLOv5 exports also give their three raw grids, of rank 5. Any other output holds results that would be lost.
-static Status check_is_detector(Graph *graph) {
-    const char *task = graph_property(graph, "task");
-    if (task && strcmp(task, "detect") != 0)
-        return FAIL(STOKER_UNSUPPORTED, "the model's task is '%s', not 'detect'", task);
-    bool alone = graph->outputs.count > 0;
+static Status check_one_output(const Graph *graph) {
+    bool alone = true;
     for (size_t i = 1; i < graph->outputs.count; i++) alone &= graph->outputs.at[i]->rank == 5;
     if (alone) return STOKER_OK;
     return FAIL(STOKER_UNSUPPORTED, "the model has %zu outputs, but yolov5, yolov8, yolox and end2end have one",
@@ -107,8 +111,19 @@ static Value *first_row(Graph *graph, const Assembly *assembly, Value *output) {
     return graph_append(graph, "", "Gather", 2, (Value *[]){output, integer_list(graph, 0)}, 1)->outputs.at[0];
 }
 
-Status append_detection(Graph *graph, Assembly *assembly) {
-    TRY(check_is_detector(graph));
+static Value *append_with_integer(Graph *graph, const char *type, Value *input, const char *name, int64_t integer) {
+    Node *node = graph_append(graph, "", type, 1, &input, 1);
+    node_set_integers(graph, node, name, 1, &integer);
+    return node->outputs.at[0];
+}
+
+// Of one picture, as Suppress takes them.
+typedef struct {
+    Value *boxes, *scores, *classes;
+} Candidates;
+
+static Status decode_output(Graph *graph, Assembly *assembly, Candidates *candidates) {
+    TRY(check_one_output(graph));
     Value *output = graph->outputs.at[0];
     int64_t dims[MAX_RANK] = {};
     TRY(choose_head(graph, assembly, output, dims));
@@ -124,7 +139,64 @@ Status append_detection(Graph *graph, Assembly *assembly) {
         node_set_integers(graph, decode, "width", 1, &(int64_t){assembly->canvas.size[AXIS_X]});
         node_set_integers(graph, decode, "height", 1, &(int64_t){assembly->canvas.size[AXIS_Y]});
     }
-    Value *boxes = decode->outputs.at[0], *scores = decode->outputs.at[1], *classes = decode->outputs.at[2];
+    *candidates = (Candidates){decode->outputs.at[0], decode->outputs.at[1], decode->outputs.at[2]};
+    return STOKER_OK;
+}
+
+enum { PLUGIN_BOXES = 1, PLUGIN_SCORES, PLUGIN_CLASSES }; // outputs of EfficientNMS_TRT
+
+// The EfficientNMS_TRT node whose results are all that the model gives, or null.
+static const Node *final_plugin(const Graph *graph) {
+    const Node *plugin = origin_of(graph->outputs.at[0]);
+    if (!IS_ONE_OF(plugin, "EfficientNMS_TRT")) return nullptr;
+    for (size_t i = 1; i < graph->outputs.count; i++)
+        if (origin_of(graph->outputs.at[i]) != plugin) return nullptr;
+    for (size_t i = PLUGIN_BOXES; i <= PLUGIN_CLASSES; i++)
+        if (!node_output(plugin, i)) return nullptr;
+    return plugin;
+}
+
+// The plugin passes on boxes in any unit and order of axes. TensorFlow's detectors give it anchors and put y first, and
+// YOLOX, known by its Exp, wants other pixels.
+static bool follows_yolo(Graph *graph, const Canvas *canvas, const Node *plugin, int64_t candidates) {
+    return !node_input(plugin, 2) && (pyramid_of(canvas, candidates, 1) || pyramid_of(canvas, candidates, 3)) &&
+           !decodes_itself(graph, plugin->inputs.at[0]);
+}
+
+// Its rows after the last detection have a score of 0, which is above no threshold.
+static Status read_plugin(Graph *graph, Assembly *assembly, const Node *plugin, Candidates *candidates) {
+    const stoker_head asked = assembly->options.head;
+    const Value *given = plugin->inputs.at[1];
+    int64_t dims[MAX_RANK] = {};
+    if (asked && asked != STOKER_HEAD_END2END)
+        return FAIL(STOKER_INVALID, "the model ends in EfficientNMS_TRT, so its head is end2end, not %s",
+                    HEADS[asked].name);
+    if (!value_known_shape(given, dims) || dims[0] != assembly->batch)
+        return FAIL(STOKER_UNSUPPORTED, "the scores of EfficientNMS_TRT are %s, which is not a row a picture",
+                    value_text(graph->pool, given));
+    if (!asked && !follows_yolo(graph, &assembly->canvas, plugin, dims[1]))
+        return FAIL(STOKER_INVALID,
+                    "the model ends in EfficientNMS_TRT, but is not clearly a YOLO that takes RGB from 0 "
+                    "to 1; if its boxes are x1, y1, x2, y2 in pixels, name the head (--head end2end)");
+    assembly->head = STOKER_HEAD_END2END;
+    assembly->classes = (size_t)dims[2];
+    Value *boxes = first_row(graph, assembly, plugin->outputs.at[PLUGIN_BOXES]);
+    Value *scores = first_row(graph, assembly, plugin->outputs.at[PLUGIN_SCORES]);
+    candidates->boxes = append_with_integer(graph, "Cast", boxes, "to", STOKER_FLOAT32);
+    candidates->scores = append_with_integer(graph, "Cast", scores, "to", STOKER_FLOAT32);
+    candidates->classes = first_row(graph, assembly, plugin->outputs.at[PLUGIN_CLASSES]);
+    return STOKER_OK;
+}
+
+Status append_detection(Graph *graph, Assembly *assembly) {
+    const char *task = graph_property(graph, "task");
+    if (task && strcmp(task, "detect") != 0)
+        return FAIL(STOKER_UNSUPPORTED, "the model's task is '%s', not 'detect'", task);
+    const Node *plugin = final_plugin(graph);
+    Candidates found = {};
+    TRY(plugin ? read_plugin(graph, assembly, plugin, &found) : decode_output(graph, assembly, &found));
+
+    Value *boxes = found.boxes, *scores = found.scores, *classes = found.classes;
     Value *score = vision_input(graph, INPUT_SCORE, STOKER_FLOAT32, 0, 0);
     Value *iou = vision_input(graph, INPUT_IOU, STOKER_FLOAT32, 0, 0);
     Value *mapping = vision_input(graph, INPUT_MAPPING, STOKER_FLOAT32, 1, MAPPING_FIELDS);
@@ -135,25 +207,12 @@ Status append_detection(Graph *graph, Assembly *assembly) {
     return STOKER_OK;
 }
 
-// The node that computed a value, before any that only rearranged it.
-static const Node *origin_of(const Value *value) {
-    while (IS_ONE_OF(value->producer, "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast"))
-        value = value->producer->inputs.at[0];
-    return value->producer;
-}
-
 // A softmax, also spelt out, or the independent scores of a model with several labels a picture.
 static bool is_probability(const Value *value) {
     const Node *origin = origin_of(value);
     if (IS_ONE_OF(origin, "Div")) return IS_ONE_OF(origin_of(origin->inputs.at[0]), "Exp");
     if (IS_ONE_OF(origin, "Exp")) return IS_ONE_OF(origin_of(origin->inputs.at[0]), "LogSoftmax");
     return IS_ONE_OF(origin, "Softmax", "Sigmoid");
-}
-
-static Value *append_with_integer(Graph *graph, const char *type, Value *input, const char *name, int64_t integer) {
-    Node *node = graph_append(graph, "", type, 1, &input, 1);
-    node_set_integers(graph, node, name, 1, &integer);
-    return node->outputs.at[0];
 }
 
 Status append_classification(Graph *graph, Assembly *assembly) {

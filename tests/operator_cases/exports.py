@@ -1,4 +1,4 @@
-"""GridSample, and the operators of exports for TensorRT. test_exports.py sweeps their attributes."""
+"""GridSample, and the operators of exports for TensorRT. Files of their own sweep their attributes."""
 
 import numpy as np
 
@@ -59,7 +59,7 @@ CASES = [
         box_coding=1,
         max_output_boxes=30,
     ),
-    batched(DYNAMIC, {"b": boxes(2, 20, 1), "s": scores(2, 20, 3)}, 3, isNormalized=0, clipBoxes=0),
+    batched(DYNAMIC, {"b": boxes(2, 20, 1, scale=0.25), "s": scores(2, 20, 3)}, 3, isNormalized=0, clipBoxes=0),
     plugin(
         MMDEPLOY,
         {"b": boxes(2, 20, 3), "s": scores(2, 20, 3)},

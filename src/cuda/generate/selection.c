@@ -24,6 +24,7 @@ static Launch make_launch(Pool *pool, const Step *step, const char *kernel, int6
     define(&source, "int", "MOST", selection->most);
     define(&source, "bool", "SMALLEST", selection->smallest);
     define(&source, "long long", "ROWS_PER_IMAGE", selection->rows_per_image);
+    define(&source, "int", "IOU_RULE", selection->iou_rule);
     define(&source, "bool", "CENTRED", selection->centred);
     define(&source, "bool", "BY_CLASS", selection->by_class);
     define(&source, "bool", "THRESHOLDED", selection->thresholded);

@@ -25,7 +25,7 @@ struct Candidates {
 };
 
 static __device__ __forceinline__ bool conflict(Candidate a, Candidate b, float threshold) {
-    return a.category == b.category && boxes_overlap(a.box, b.box, threshold);
+    return a.category == b.category && boxes_overlap(a.box, b.box, IouRule(IOU_RULE), threshold);
 }
 
 // The lanes that survive, of those that are `open`. `rivals` are the earlier lanes that conflict with this one. Each

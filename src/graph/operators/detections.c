@@ -127,6 +127,7 @@ static Status suppress_lists(Lowering *lowering, const Search *search, Buffer *s
         .score_threshold = selection_threshold(lowering, search->score_threshold),
         .iou_threshold = selection_threshold(lowering, search->iou_threshold),
         .most = min64(dims[1], search->kept),
+        .iou_rule = search->iou_rule,
     };
     Buffers results;
     TRY(selection_suppress(lowering, &job, &results));

@@ -25,11 +25,12 @@ typedef struct {
     Geometry geometry;
     Buffer *scores;                       // [images, boxes, classes], perhaps with a last axis of 1
     float score_threshold, iou_threshold; // a score counts, and an IoU suppresses, when it is above these
-    int64_t background;                   // a class that is left out, if it is one
-    bool pooled;                          // an image has one list of candidates, rather than one for each class
-    bool agnostic;                        // in that list, boxes of different classes suppress each other too
-    int64_t considered;                   // NMS sees only so many of a list's best
-    int64_t kept;                         // the most detections of an image
+    IouRule iou_rule;
+    int64_t background; // a class that is left out, if it is one
+    bool pooled;        // an image has one list of candidates, rather than one for each class
+    bool agnostic;      // in that list, boxes of different classes suppress each other too
+    int64_t considered; // NMS sees only so many of a list's best
+    int64_t kept;       // the most detections of an image
 } Search;
 
 // Each image's detections, best first. A place is box * classes + class.

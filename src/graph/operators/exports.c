@@ -138,6 +138,7 @@ static Status lower_efficient(Lowering *lowering, const Node *node) {
     if (layout.sigmoid) least = least > 0 ? logf(least / (1 - least)) : -INFINITY;
     // The plugin compares in the scores' own type.
     least = (float)ex_cast(ex_constant(lowering->exprs, FLOAT, least), node->inputs.at[SCORES]->type)->real;
+    const int64_t kept = node_integer(node, "max_output_boxes", EFFICIENT_KEPT);
     const Search search = {
         .geometry = {.centred = node_integer(node, "box_coding", 0), .any_order = true},
         .score_threshold = just_below(least),
@@ -145,8 +146,9 @@ static Status lower_efficient(Lowering *lowering, const Node *node) {
         .background = node_integer(node, "background_class", -1),
         .pooled = true,
         .agnostic = node_integer(node, "class_agnostic", 0),
-        .considered = EFFICIENT_CONSIDERED,
-        .kept = node_integer(node, "max_output_boxes", EFFICIENT_KEPT),
+        // The plugin's cap shapes its results, so it holds, unless it would deny the rows that the model asks for.
+        .considered = kept > EFFICIENT_CONSIDERED ? INT64_MAX : EFFICIENT_CONSIDERED,
+        .kept = kept,
     };
     return lower_search(lowering, node, search, &layout);
 }
@@ -156,9 +158,6 @@ static Status lower_efficient(Lowering *lowering, const Node *node) {
 static Status check_batched(const Node *node) {
     TRY(check_plugin(node, "iouThreshold",
                      (const char *[]){"shareLocation", "isNormalized", "clipBoxes", "caffeSemantics", nullptr}));
-    // That adds a pixel to the boxes' areas and not to their intersection.
-    if (!node_integer(node, "caffeSemantics", 1) && !node_integer(node, "isNormalized", 1))
-        return FAIL(STOKER_UNSUPPORTED, "caffeSemantics=0 is supported only with isNormalized=1");
     TRY(rule_positive(node, "topK"));
     return rule_positive(node, "keepTopK");
 }
@@ -183,10 +182,12 @@ static Status shape_batched(Graph *graph, Node *node) {
 
 static Status lower_batched(Lowering *lowering, const Node *node) {
     const Layout layout = {NVIDIA_CONTENTS, .clipped = node_integer(node, "clipBoxes", 1), .absent = -1};
+    const IouRule in_pixels = node_integer(node, "caffeSemantics", 1) ? IOU_CAFFE : IOU_PIXEL_AREAS;
     const Search search = {
-        .geometry = {.any_order = true, .inclusive = !node_integer(node, "isNormalized", 1)},
+        .geometry = {.any_order = true},
         .score_threshold = node_real(node, "scoreThreshold", 0),
         .iou_threshold = node_real(node, "iouThreshold", 0),
+        .iou_rule = node_integer(node, "isNormalized", 1) ? IOU_PLAIN : in_pixels,
         .background = node_integer(node, "backgroundLabelId", 0),
         .considered = node_integer(node, "topK", 0),
         .kept = node_integer(node, "keepTopK", 0),

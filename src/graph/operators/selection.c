@@ -130,6 +130,7 @@ Status selection_suppress(Lowering *lowering, const Suppression *job, Buffers *r
     Selection *selection = nullptr;
     TRY(select_from(lowering, job->scores, job->most, &selection));
     selection->rows_per_image = job->boxes ? selection->rows / job->boxes->dims[0] : selection->rows;
+    selection->iou_rule = job->iou_rule;
     selection->centred = job->centred;
     selection->by_class = job->classes;
     selection->thresholded = job->score_threshold;

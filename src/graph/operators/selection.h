@@ -13,6 +13,7 @@ typedef struct {
     Buffer *iou_threshold;   // 0 by default
     Buffer *limit;           // `most` by default
     int64_t most;
+    IouRule iou_rule;
     bool centred, packed;
 } Suppression;
 

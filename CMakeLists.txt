@@ -94,7 +94,7 @@ if(STOKER_TESTS)
     add_test(NAME ${name} COMMAND ${name})
   endforeach()
   # Programs on the public header alone, which pytest runs.
-  foreach(source examples/run_model.c tests/programs/allocations.c)
+  foreach(source bench/first_result.c examples/run_model.c tests/programs/allocations.c)
     cmake_path(GET source STEM name)
     add_executable(${name} ${source})
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs)

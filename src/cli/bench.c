@@ -46,39 +46,10 @@ static void fill(const stoker_tensor *tensor) {
     }
 }
 
-// The length of an axis of a made-up input, or -1 if the user must give it.
-static int64_t axis_length(const stoker_options *options, const stoker_port *port, int axis) {
-    if (port->shape[axis] >= 0) return port->shape[axis];
-    for (size_t i = 0; i < options->dim_count; i++)
-        if (strcmp(options->dims[i].name, port->dim_names[axis]) == 0) return options->dims[i].opt;
-    return axis == 0 ? 1 : -1;
-}
-
-static int make_up_input(Job *job, const stoker_port *port) {
-    if (port->rank < 0) return cli_fail("input '%s' has no declared shape; give it with --input", port->name);
-    stoker_tensor tensor = {.type = port->type, .rank = port->rank};
-    for (int axis = 0; axis < port->rank; axis++) {
-        tensor.shape[axis] = axis_length(&job->arguments.model, port, axis);
-        if (tensor.shape[axis] < 0)
-            return cli_fail("axis %d of input '%s' has no fixed length; give it with --dim %s=N, or give --input", axis,
-                            port->name, port->dim_names[axis]);
-    }
-    tensor.name = cli_need(strdup(port->name));
-    tensor.bytes = tensor_bytes(&tensor);
-    job->inputs[job->input_count++] = tensor;
-    return EXIT_SUCCESS;
-}
-
 // The inputs that the user left out get their memory only once the library has accepted their shapes.
 static int prepare(Job *job) {
     const size_t given = job->input_count;
-    size_t count;
-    const stoker_port *ports = stoker_model_inputs(job->model, &count);
-    for (const stoker_port *port = ports; port < ports + count; port++) {
-        size_t i = 0;
-        while (i < given && strcmp(job->inputs[i].name, port->name) != 0) i++;
-        if (i == given) CLI_TRY(make_up_input(job, port));
-    }
+    CLI_TRY(job_describe_missing_inputs(job));
     CLI_TRY(job_prepare(job));
     for (size_t i = given; i < job->input_count; i++) {
         job->inputs[i].data = cli_need(calloc(job->inputs[i].bytes + 1, 1));

@@ -12,6 +12,8 @@
 enum { EXIT_USAGE = 2 }; // beside EXIT_SUCCESS and EXIT_FAILURE
 
 int inspect_command(int argc, char **argv);
+int build_command(int argc, char **argv);
+int cache_command(int argc, char **argv);
 int run_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 int detect_command(int argc, char **argv);
@@ -51,6 +53,7 @@ typedef struct {
     const char *help;     // one line, lower case first; it is also shown after a refused value
     bool (*take)(const char *text, void *target);
     void *target;
+    char letter; // of its short form, or 0
 } CliOption;
 
 bool cli_take_text(const char *text, void *target);     // const char *

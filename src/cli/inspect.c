@@ -23,10 +23,28 @@ static void add_shortened(CliTable *table, const json_t *value) {
     cli_table_add(table, "%.*s%s", length, text, whole ? "" : "...");
 }
 
+static void add_engine(CliTable *table, const json_t *engine) {
+    cli_table_add(table, "engine");
+    cli_table_add(table,
+                  "format %" JSON_INTEGER_FORMAT ", by Stoker %s, with %" JSON_INTEGER_FORMAT " bytes of kernels",
+                  number_at(engine, "format"), text_at(engine, "stoker"), number_at(engine, "kernel_bytes"));
+    cli_table_add(table, "precision");
+    cli_table_add(table, "%s", text_at(engine, "precision"));
+    const char *name;
+    json_t *range;
+    json_object_foreach(json_object_get(engine, "dims"), name, range) {
+        json_int_t min = 0, opt = 0, max = 0;
+        (void)json_unpack(range, "[III]", &min, &opt, &max);
+        cli_table_add(table, "dim");
+        cli_table_add(table, "%s=%lld:%lld:%lld", name, min, opt, max);
+    }
+}
+
 static void print_summary(const json_t *model) {
     CliTable table = {.layout = "ll"};
     const char *key;
     json_t *value;
+    if (json_object_get(model, "engine")) add_engine(&table, json_object_get(model, "engine"));
     if (*text_at(model, "producer")) {
         cli_table_add(&table, "producer");
         cli_table_add(&table, "%s", text_at(model, "producer"));

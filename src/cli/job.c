@@ -25,8 +25,12 @@ CliOption job_input_option(Job *job) {
 }
 
 CliOption job_output_option(Job *job) {
-    return (CliOption){"output", "FILE.npz", "where to write all the outputs, under their names", cli_take_text,
-                       (void *)&job->output_path};
+    return (CliOption){"output",
+                       "FILE.npz",
+                       "where to write all the outputs, under their names",
+                       cli_take_text,
+                       (void *)&job->output_path,
+                       'o'};
 }
 
 // A slip of the hand must not cost the user a model or an input.
@@ -83,6 +87,43 @@ int job_load(Job *job) {
     (void)stoker_model_inputs(job->model, &count);
     job->inputs = cli_need(calloc(count + job->input_option_count + 1, sizeof *job->inputs));
     for (size_t i = 0; i < job->input_option_count; i++) CLI_TRY(read_input(job, job->input_options[i]));
+    return EXIT_SUCCESS;
+}
+
+// The length of an axis of a made-up input, or -1 if the user must give it.
+static int64_t axis_length(const stoker_model *model, const stoker_port *port, int axis) {
+    if (port->shape[axis] >= 0) return port->shape[axis];
+    size_t count;
+    const stoker_dim *dims = stoker_model_dims(model, &count);
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(dims[i].name, port->dim_names[axis]) == 0) return dims[i].opt;
+    return axis == 0 ? 1 : -1;
+}
+
+static int make_up_input(Job *job, const stoker_port *port) {
+    if (port->rank < 0) return cli_fail("input '%s' has no declared shape; give it with --input", port->name);
+    stoker_tensor tensor = {.type = port->type, .rank = port->rank};
+    for (int axis = 0; axis < port->rank; axis++) {
+        tensor.shape[axis] = axis_length(job->model, port, axis);
+        if (tensor.shape[axis] < 0)
+            return cli_fail("axis %d of input '%s' has no fixed length; give it with --dim %s=N, or give --input", axis,
+                            port->name, port->dim_names[axis]);
+    }
+    tensor.name = cli_need(strdup(port->name));
+    tensor.bytes = tensor_bytes(&tensor);
+    job->inputs[job->input_count++] = tensor;
+    return EXIT_SUCCESS;
+}
+
+int job_describe_missing_inputs(Job *job) {
+    const size_t given = job->input_count;
+    size_t count;
+    const stoker_port *ports = stoker_model_inputs(job->model, &count);
+    for (const stoker_port *port = ports; port < ports + count; port++) {
+        size_t i = 0;
+        while (i < given && strcmp(job->inputs[i].name, port->name) != 0) i++;
+        if (i == given) CLI_TRY(make_up_input(job, port));
+    }
     return EXIT_SUCCESS;
 }
 

@@ -1,4 +1,5 @@
-// What `run` and `bench` share: a session with its inputs and outputs in host memory. Each call gives an exit status.
+// What `build`, `run` and `bench` share: a session with its inputs and outputs in host memory. Each call gives an exit
+// status.
 #pragma once
 
 #include "cli.h"
@@ -22,6 +23,8 @@ CliOption job_output_option(Job *job);
 
 // Loads the model and reads the inputs that were given. `inputs` has room for the others too.
 int job_load(Job *job);
+// Adds the inputs that were not given, with the shapes that the model's dimensions suggest and no data.
+int job_describe_missing_inputs(Job *job);
 // Builds for the inputs, and makes room for the outputs.
 int job_prepare(Job *job);
 // Writes the outputs, if --output was given.

@@ -12,15 +12,18 @@ typedef struct {
 
 static const Command commands[] = {
     {"inspect", "describe a model, and list what in it cannot run", inspect_command},
+    {"build", "write an engine file: a model with its tuned kernels", build_command},
     {"run", "run a model on .npy files", run_command},
     {"detect", "find objects in JPEG pictures", detect_command},
     {"classify", "classify JPEG pictures", classify_command},
     {"bench", "time a model", bench_command},
+    {"cache", "list, prune or clear the cache of kernels", cache_command},
     {},
 };
 
 static void print_help(FILE *stream) {
-    (void)fputs("Usage: stoker COMMAND MODEL [OPTION]...\n\nRuns ONNX models on an NVIDIA GPU or on the CPU.\n\n"
+    (void)fputs("Usage: stoker COMMAND MODEL [OPTION]...\n\nRuns ONNX models on an NVIDIA GPU or on the CPU. MODEL is "
+                "an ONNX file or an engine file.\n\n"
                 "Commands:\n",
                 stream);
     for (const Command *command = commands; command->name; command++)

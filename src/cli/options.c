@@ -84,7 +84,8 @@ static bool take_dim(const char *text, void *target) {
 [[noreturn]] static void print_help(const CliSyntax *syntax, const CliOption *options) {
     printf("Usage: stoker %s\n\n%s\n\nOptions:\n", syntax->synopsis, syntax->description);
     for (const CliOption *option = options; option->name; option++) {
-        const int width = printf("  --%s %s", option->name, option->argument ? option->argument : "");
+        int width = option->letter ? printf("  -%c, ", option->letter) : printf("  ");
+        width += printf("--%s %s", option->name, option->argument ? option->argument : "");
         printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", option->help);
     }
     exit(EXIT_SUCCESS);
@@ -99,7 +100,8 @@ static int take_option(const CliOption *options, int code, const char *command, 
         const char letter[] = {'-', (char)optopt, 0};
         return cli_misuse("there is no option %s; see `stoker %s --help`", optopt ? letter : word, command);
     }
-    const CliOption *option = &options[code - FIRST_CODE];
+    const CliOption *option = code < FIRST_CODE ? options : &options[code - FIRST_CODE];
+    while (code < FIRST_CODE && option->letter != code) option++;
     if (!option->argument)
         *(bool *)option->target = true;
     else if (!option->take(optarg, option->target))
@@ -134,10 +136,14 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
     count = append(options, count, (const CliOption[]){{"help", nullptr, "show this text", nullptr, &help}, {}});
 
     struct option table[MAX_OPTIONS + 1] = {};
-    for (size_t i = 0; i < count; i++)
+    char letters[(2 * MAX_OPTIONS) + sizeof ":h"] = ":h", *end = letters + strlen(letters);
+    for (size_t i = 0; i < count; i++) {
         table[i] = (struct option){options[i].name, options[i].argument ? required_argument : no_argument, nullptr,
                                    FIRST_CODE + (int)i};
-    for (int code; (code = getopt_long(argc, argv, ":h", table, nullptr)) != -1;) {
+        if (options[i].letter) *end++ = options[i].letter;
+        if (options[i].letter && options[i].argument) *end++ = ':';
+    }
+    for (int code; (code = getopt_long(argc, argv, letters, table, nullptr)) != -1;) {
         if (code != 'h' && take_option(options, code, argv[0], argv[optind - 1])) exit(EXIT_USAGE);
         if (code == 'h' || help) print_help(syntax, options);
     }

@@ -56,6 +56,12 @@ static bool take_crop(const char *text, void *target) {
     return !*text && crop >= 0.01F && crop <= 1;
 }
 
+// With any name allowed, a forgotten one would replace the picture that follows it on the command line.
+static bool take_engine_path(const char *text, void *target) {
+    const char *suffix = strrchr(text, '.');
+    return suffix && strcmp(suffix, ".stoker") == 0 && cli_take_text(text, target);
+}
+
 typedef struct {
     bool detects;
     stoker_vision_options vision;
@@ -63,7 +69,7 @@ typedef struct {
     Triple mean, scale;
     float score, iou;
     int max_detections;
-    const char *draw_folder;
+    const char *draw_folder, *engine_path;
 } Request;
 
 static Request default_request(bool detects) {
@@ -88,6 +94,8 @@ static Request default_request(bool detects) {
     {"fit", "FIT", "letterbox, corner, stretch or crop", take_choice, &(request).fit},                                 \
     {"crop", "PART", "keep this central part of the shorter side, from 0.01 to 1", take_crop, &(request).vision.crop}, \
     {"resize", "FILTER", "opencv, pillow or pillow-bicubic", take_choice, &(request).resize},                          \
+    {"save", "FILE.stoker", "also write an engine file with the kernels for these options",                            \
+     take_engine_path, &(request).engine_path},                                                                        \
     {"decoder", "NAME", "libjpeg or nvjpeg (default: nvjpeg on a GPU)", take_choice, &(request).decoder}
 // clang-format on
 
@@ -106,6 +114,7 @@ static int load(const Request *request, const CliArguments *arguments, stoker_vi
     const char *detail;
     const char *device = stoker_model_device(stoker_vision_model(*vision), &detail);
     cli_note_device(arguments, device, detail);
+    if (request->engine_path) CLI_TRY(cli_check(stoker_model_save(stoker_vision_model(*vision), request->engine_path)));
     if (!request->detects) return EXIT_SUCCESS;
     const size_t most = (size_t)request->max_detections;
     return cli_check(stoker_detector_set_limits(*vision, request->score, request->iou, most));

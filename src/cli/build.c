@@ -1,0 +1,33 @@
+// stoker build: a model, with its kernels for this GPU, as an engine file.
+#include "job.h"
+
+static int build(Job *job) {
+    if (!job->output_path) return cli_misuse("-o FILE.stoker is missing; see `stoker build --help`");
+    CLI_TRY(job_load(job));
+    CLI_TRY(job_describe_missing_inputs(job));
+    CLI_TRY(job_prepare(job));
+    return cli_check(stoker_model_save(job->model, job->output_path));
+}
+
+int build_command(int argc, char **argv) {
+    Job job = {};
+    const CliOption options[] = {
+        {"output", "FILE.stoker", "where to write the engine file", cli_take_text, (void *)&job.output_path, 'o'},
+        job_input_option(&job),
+        {},
+    };
+    const CliSyntax syntax = {
+        .synopsis = "build MODEL -o FILE.stoker [OPTION]...",
+        .description = "Compiles and tunes a model, and writes one file with its graph, weights and kernels. A free\n"
+                       "dimension is built at the length that --input or --dim gives it, and a first axis otherwise\n"
+                       "at 1. If anything fails, an existing file is left as it was.",
+        .options = options,
+        .min_operands = 1,
+        .max_operands = 1,
+        .loads_model = true,
+    };
+    cli_parse(argc, argv, &syntax, &job.arguments);
+    const int status = build(&job);
+    job_free(&job);
+    return status;
+}

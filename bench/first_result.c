@@ -2,7 +2,7 @@
 //
 //     build/programs/first_result MODEL [fp16]
 //
-// The model must have fixed shapes. Its inputs are zeros, and its tensors are in host memory.
+// Free dimensions are 1. The inputs are zeros, and all tensors are in host memory.
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,7 +44,10 @@ static void give_memory(stoker_tensor *tensor) {
 
 static stoker_tensor describe(const stoker_port *port) {
     stoker_tensor tensor = {port->name, port->type, port->rank, .bytes = stoker_type_size(port->type)};
-    for (int i = 0; i < port->rank; i++) tensor.bytes *= (size_t)(tensor.shape[i] = port->shape[i]);
+    for (int i = 0; i < port->rank; i++) {
+        tensor.shape[i] = port->shape[i] < 0 ? 1 : port->shape[i];
+        tensor.bytes *= (size_t)tensor.shape[i];
+    }
     return tensor;
 }
 

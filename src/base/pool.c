@@ -8,11 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-enum { CHUNK_BYTES = 1 << 16, LINE = 64 };
+#include "base/numbers.h"
+
+enum { FIRST_CHUNK_BYTES = 1 << 11, CHUNK_BYTES = 1 << 16, LINE = 64, HUGE_PAGE = 1 << 21, SHORT_TEXT = 512 };
 
 typedef struct Deferred {
     struct Deferred *next;
@@ -28,6 +31,7 @@ struct Pool {
     Chunk *chunks;
     char *free;
     size_t left;
+    size_t chunk_bytes; // of the latest that allocations share
     Deferred *deferred;
     Deferred *in_parent;
 };
@@ -95,6 +99,13 @@ void pool_destroy(Pool *pool) {
     free(pool);
 }
 
+// Touching fresh memory a small page at a time costs more than filling it with weights.
+static void ask_for_huge_pages(char *memory, size_t size) {
+    const size_t before = -(uintptr_t)memory % HUGE_PAGE;
+    if (size >= before + HUGE_PAGE)
+        (void)madvise(memory + before, (size - before) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 // Null when there is no memory. Under AddressSanitizer the gaps between allocations are poisoned.
 static void *take(Pool *pool, size_t bytes) {
     const size_t alignment = bytes >= LINE ? LINE : 16;
@@ -102,14 +113,17 @@ static void *take(Pool *pool, size_t bytes) {
     char *from = pool->free;
     const bool alone = need > pool->left && need > CHUNK_BYTES / 4;
     if (need > pool->left) {
-        const size_t size = alone ? need : CHUNK_BYTES;
+        // Most pools are small and brief, and zeroing a whole chunk would be most of their cost.
+        const size_t shared = pool->chunk_bytes ? 2 * pool->chunk_bytes : FIRST_CHUNK_BYTES;
+        const size_t size = alone ? need : (size_t)max64((int64_t)need, min64((int64_t)shared, CHUNK_BYTES));
         Chunk *chunk = calloc(1, sizeof *chunk + size);
         if (!chunk) return nullptr;
         chunk->next = pool->chunks;
         pool->chunks = chunk;
         from = (char *)(chunk + 1);
+        ask_for_huge_pages(from, size);
         ASAN_POISON_MEMORY_REGION(from, size);
-        if (!alone) pool->left = size;
+        if (!alone) pool->left = pool->chunk_bytes = size;
     }
     char *start = from + (-(uintptr_t)from & (alignment - 1));
     if (!alone) {
@@ -152,7 +166,8 @@ void *pool_grow(Pool *pool, void *items, size_t count, size_t *room, size_t size
 [[gnu::format(printf, 2, 0)]] static void append(Text *text, const char *format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    const size_t length = (size_t)vsnprintf(nullptr, 0, format, again);
+    char first_try[SHORT_TEXT];
+    const size_t length = (size_t)vsnprintf(first_try, sizeof first_try, format, again);
     va_end(again);
     if (!text->at || text->length + length >= text->room) {
         const size_t room = (2 * text->length) + length + 1;
@@ -160,7 +175,10 @@ void *pool_grow(Pool *pool, void *items, size_t count, size_t *room, size_t size
         text->at = text->at ? memcpy(grown, text->at, text->length) : grown;
         text->room = room;
     }
-    (void)vsnprintf(text->at + text->length, length + 1, format, arguments);
+    if (length < sizeof first_try)
+        memcpy(text->at + text->length, first_try, length + 1);
+    else
+        (void)vsnprintf(text->at + text->length, length + 1, format, arguments);
     text->length += length;
 }
 

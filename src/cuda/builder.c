@@ -26,25 +26,38 @@ Key recipe_key(const Recipe *recipe) {
     return key;
 }
 
-Status builder_widen_step(Builder *builder, size_t step, size_t limit) {
-    Recipes *recipes = &builder->choices[step].recipes;
-    if (recipes->count >= limit) return STOKER_OK;
-    const Phase outer = builder_phase(builder, GENERATING);
+void builder_want(Builder *builder, const Class *class, size_t limit) {
+    FOR_EACH (step, class->steps) builder->choices[*step].wanted = limit;
+}
+
+static Status generate_step(Pool *, void *context, size_t step) {
+    Builder *builder = context;
+    Choice *choice = &builder->choices[step];
+    const size_t limit = choice->wanted;
+    choice->wanted = 0;
+    if (limit <= choice->recipes.count) return STOKER_OK;
+    if (!choice->workspace)
+        choice->workspace = workspace_create(choice->pool, builder->plan, builder->plan->steps.at[step]);
     Recipes wider = {};
-    TRY(recipes_for_step(builder->plan, &builder->card->target, builder->plan->steps.at[step], limit, &wider));
-    if (wider.count > recipes->count) *recipes = wider;
+    Workspace *own = choice->workspace;
+    Target target = builder->card->target;
+    target.searches = (Searches){&builder->searched, choice->scratch};
+    TRY(recipes_for_step(&own->plan, &target, own->step, limit, &wider));
+    if (wider.count > choice->recipes.count) choice->recipes = wider;
+    return STOKER_OK;
+}
+
+Status builder_generate(Builder *builder) {
+    const Phase outer = builder_phase(builder, GENERATING);
+    TRY(jobs_run(builder->compiler.workers, (Progress){}, "", builder->plan->steps.count, generate_step, builder));
     builder_phase(builder, outer);
     return STOKER_OK;
 }
 
-Status builder_widen(Builder *builder, const Class *class, size_t limit, size_t *count) {
-    *count = limit;
-    FOR_EACH (step, class->steps) {
-        TRY(builder_widen_step(builder, *step, *count));
-        const size_t made = builder->choices[*step].recipes.count;
-        if (made < *count) *count = made;
-    }
-    return STOKER_OK;
+size_t class_count(const Builder *builder, const Class *class, size_t limit) {
+    FOR_EACH (step, class->steps)
+        if (builder->choices[*step].recipes.count < limit) limit = builder->choices[*step].recipes.count;
+    return limit;
 }
 
 void builder_choose(Builder *builder, const Class *class, size_t index) {
@@ -66,10 +79,12 @@ Status builder_start(Builder *builder, Pool *pool, Card *card, Plan *plan, Progr
     builder->compiler = compiler_for(card->target.architecture, card->device.detail, cache, workers, progress);
     cache->work = builder->compiler.key;
     builder->choices = NEW_ARRAY(pool, Choice, plan->steps.count);
+    for (size_t step = 0; step < plan->steps.count; step++)
+        builder->choices[step] = (Choice){.pool = pool_child(plan->pool), .scratch = pool_child(pool), .wanted = 1};
+    TRY(builder_generate(builder));
 
     Table classes = {pool, .by_text = true};
     for (size_t step = 0; step < plan->steps.count; step++) {
-        TRY(builder_widen_step(builder, step, 1));
         const Key key = recipe_key(builder_chosen(builder, step));
         const char *name = key_text(pool, key);
         Class *class = table_get(&classes, name);

@@ -3,6 +3,7 @@
 
 #include "cuda/card.h"
 #include "cuda/compiler.h"
+#include "cuda/workspace.h"
 
 // A candidate's measured times, in microseconds; 0 where it was not measured.
 typedef struct {
@@ -21,7 +22,11 @@ typedef VECTOR(Class *) Classes;
 
 typedef struct {
     Class *class;
+    Pool *pool;    // holds the workspace and the recipes, and ends with the plan
+    Pool *scratch; // ends with the build
+    Workspace *workspace;
     Recipes recipes; // as many as were needed so far
+    size_t wanted;   // of the next builder_generate()
     size_t chosen;
 } Choice;
 
@@ -34,6 +39,7 @@ typedef struct {
     Compiler compiler;
     Choice *choices; // for each step
     Classes classes;
+    const struct Searched *_Atomic searched;
     Phase phase;
     double phase_start, seconds[PHASE_COUNT];
 } Builder;
@@ -47,10 +53,13 @@ Status builder_start(Builder *builder, Pool *pool, Card *card, Plan *plan, Progr
 // Counts the time from now on as `phase`, and returns the phase that ends.
 Phase builder_phase(Builder *builder, Phase phase);
 
-// Makes a step's recipes up to `limit`. Those that it had may be made anew, with new constants.
-Status builder_widen_step(Builder *builder, size_t step, size_t limit);
-// The same for all of a class, and `*count` is how many recipes each of its steps then has, at least.
-Status builder_widen(Builder *builder, const Class *class, size_t limit, size_t *count);
+// Asks for up to `limit` recipes for each step of a class.
+void builder_want(Builder *builder, const Class *class, size_t limit);
+// Makes all the recipes that are wanted, on all cores. A step that gets more has its earlier ones made anew, with new
+// constants.
+Status builder_generate(Builder *builder);
+// How many recipes, up to `limit`, every step of a class has.
+size_t class_count(const Builder *builder, const Class *class, size_t limit);
 
 void builder_choose(Builder *builder, const Class *class, size_t index);
 

@@ -3,10 +3,18 @@
 
 #include "plan/plan.h"
 
+// The searches for tilings that one build has made, which would otherwise be most of the time that generating takes.
+// Threads share the list, and each adds to it from its own pool.
+typedef struct {
+    const struct Searched *_Atomic *latest;
+    Pool *pool;
+} Searches;
+
 typedef struct {
     int architecture; // 75, 80, 90, ...
     int multiprocessors;
     size_t shared_bytes; // the most that one block can have
+    Searches searches;   // zeroed, nothing is remembered
 } Target;
 
 // One kernel: `extern "C" __global__ void run(void *argument..., int *fault)`, in a one-dimensional grid and block.

@@ -1,5 +1,7 @@
 #include "cuda/store.h"
 
+#include <stdlib.h>
+
 // The part of a multiprocessor's L1 cache, in percent, that every kernel asks to have as shared memory. Kernels that
 // ask for different parts cannot be on one multiprocessor together, which would undo dependent launch.
 enum { SHARED_CARVE_OUT = CU_SHAREDMEM_CARVEOUT_MAX_SHARED };
@@ -106,6 +108,11 @@ static Buffers missing_constants(Pool *pool, const Store *store, Recipes recipes
     return missing;
 }
 
+static int largest_first(const void *a, const void *b) {
+    const size_t first = buffer_bytes(*(Buffer *const *)a), second = buffer_bytes(*(Buffer *const *)b);
+    return (first < second) - (first > second);
+}
+
 static size_t padded_bytes(const Buffer *constant) {
     return (size_t)round_up((int64_t)buffer_bytes(constant), CONSTANT_ALIGNMENT);
 }
@@ -126,6 +133,8 @@ Status store_add_constants(Store *store, Builder *builder, Recipes recipes) {
         table_set(&store->constants, *constant, next);
         next += padded_bytes(*constant);
     }
+    // A network's last layers are its largest, and one core would be left packing them.
+    qsort((void *)upload.constants.at, upload.constants.count, sizeof(Buffer *), largest_first);
     TRY(jobs_run(builder->compiler.workers, (Progress){}, "", upload.constants.count, upload_constant, &upload));
     builder_phase(builder, outer);
     return STOKER_OK;
@@ -135,8 +144,9 @@ Status store_add_constants(Store *store, Builder *builder, Recipes recipes) {
 
 static Status choose_what_launches(Store *store, Builder *builder, size_t step) {
     if (store_can_launch(store, builder_chosen(builder, step))) return STOKER_OK;
-    TRY(builder_widen_step(builder, step, CANDIDATES));
     Choice *choice = &builder->choices[step];
+    choice->wanted = CANDIDATES;
+    TRY(builder_generate(builder));
     for (choice->chosen = 0; choice->chosen < choice->recipes.count; choice->chosen++) {
         TRY(store_add_kernels(store, builder, (Recipes){&choice->recipes.at[choice->chosen], 1}));
         if (store_can_launch(store, builder_chosen(builder, step))) return STOKER_OK;

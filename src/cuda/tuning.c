@@ -34,58 +34,61 @@ void keep_choices(Pool *pool, const Builder *builder, Entries *entries) {
     FOR_EACH (class, builder->classes) entries_keep(pool, entries, choice_entry(builder, *class, IN_ENGINE));
 }
 
-static Status recall(Builder *builder, const Class *class, Bytes entry, bool *found) {
-    *found = false;
-    Remembered remembered;
-    if (entry.size != sizeof remembered) return STOKER_OK;
-    memcpy(&remembered, entry.at, sizeof remembered);
-    if (remembered.index >= MOST_CANDIDATES) return STOKER_OK;
+static Bytes find_choice(const Builder *builder, const Class *class, size_t limit) {
+    const Key key = choice_key(builder, class, limit);
+    if (limit == IN_ENGINE) return entries_find(builder->card->device.carried, key);
+    return cache_read(builder->pool, builder->compiler.cache, CACHE_CHOICES, key);
+}
 
-    size_t count;
-    TRY(builder_widen(builder, class, remembered.index + 1, &count));
-    if (remembered.index >= count) return STOKER_OK;
-    *found = key_equals(recipe_key(class_recipes(builder, class).at[remembered.index]), remembered.recipe);
-    if (*found) builder_choose(builder, class, remembered.index);
+// Takes the choices that were made before, and leaves in `classes` those that have none.
+static Status recall(Builder *builder, Classes *classes, size_t limit) {
+    Remembered *found = NEW_ARRAY(builder->pool, Remembered, classes->count);
+    for (size_t i = 0; i < classes->count; i++) {
+        const Bytes entry = find_choice(builder, classes->at[i], limit);
+        found[i].index = MOST_CANDIDATES;
+        if (entry.size == sizeof *found) memcpy(&found[i], entry.at, sizeof *found);
+        if (found[i].index < MOST_CANDIDATES) builder_want(builder, classes->at[i], found[i].index + 1);
+    }
+    TRY(builder_generate(builder));
+
+    Classes open = {};
+    for (size_t i = 0; i < classes->count; i++) {
+        Class *class = classes->at[i];
+        if (found[i].index < class_count(builder, class, MOST_CANDIDATES) &&
+            key_equals(recipe_key(class_recipes(builder, class).at[found[i].index]), found[i].recipe))
+            builder_choose(builder, class, found[i].index);
+        else
+            PUSH(builder->pool, open, class);
+    }
+    *classes = open;
     return STOKER_OK;
 }
 
-// Takes the engine file's choices, and lists the classes that it has none for.
-static Status choose_as_carried(Builder *builder, Classes *open) {
-    FOR_EACH (class, builder->classes) {
-        bool found;
-        const Bytes entry = entries_find(builder->card->device.carried, choice_key(builder, *class, IN_ENGINE));
-        TRY(recall(builder, *class, entry, &found));
-        if (!found) PUSH(builder->pool, *open, *class);
-    }
-    return STOKER_OK;
+static Status widen(Builder *builder, Classes classes, size_t limit) {
+    FOR_EACH (class, classes) builder_want(builder, *class, limit);
+    return builder_generate(builder);
 }
 
 static Status choose_fastest(Builder *builder, Classes classes, size_t limit) {
-    Cache *cache = builder->compiler.cache;
-    Classes missed = {};
+    TRY(recall(builder, &classes, limit));
+    TRY(widen(builder, classes, limit));
     Contests contests = {};
     FOR_EACH (class, classes) {
-        bool found;
-        const Bytes entry = cache_read(builder->pool, cache, CACHE_CHOICES, choice_key(builder, *class, limit));
-        TRY(recall(builder, *class, entry, &found));
-        if (found) continue;
-        PUSH(builder->pool, missed, *class);
-        size_t count;
-        TRY(builder_widen(builder, *class, limit, &count));
+        const size_t count = class_count(builder, *class, limit);
         if (count > 1) PUSH(builder->pool, contests, (Contest){*class, count});
     }
     if (contests.count) TRY(tune(builder, contests));
     // A class with one recipe is remembered too, so that the next build misses nothing.
-    FOR_EACH (class, missed) cache_write(builder->pool, cache, CACHE_CHOICES, choice_entry(builder, *class, limit));
+    FOR_EACH (class, classes)
+        cache_write(builder->pool, builder->compiler.cache, CACHE_CHOICES, choice_entry(builder, *class, limit));
     return STOKER_OK;
 }
 
 static Status choose_at_random(Builder *builder, Classes classes, uint64_t seed) {
-    FOR_EACH (class, classes) {
-        size_t count;
-        TRY(builder_widen(builder, *class, CANDIDATES, &count));
-        builder_choose(builder, *class, key_with_number((*class)->key, seed).low % count);
-    }
+    TRY(widen(builder, classes, CANDIDATES));
+    FOR_EACH (class, classes)
+        builder_choose(builder, *class,
+                       key_with_number((*class)->key, seed).low % class_count(builder, *class, CANDIDATES));
     return STOKER_OK;
 }
 
@@ -100,8 +103,8 @@ static bool number_after(const char *text, const char *prefix, uint64_t *number)
 }
 
 Status choose_recipes(Builder *builder) {
-    Classes open = {};
-    TRY(choose_as_carried(builder, &open));
+    Classes open = builder->classes;
+    TRY(recall(builder, &open, IN_ENGINE));
     const char *mode = getenv("STOKER_TUNING");
     uint64_t number;
     if (!mode || !*mode || strcmp(mode, "full") == 0) return choose_fastest(builder, open, CANDIDATES);

@@ -56,6 +56,7 @@ static Status read_attribute(Reader *reader, Message proto, Node *node) {
         attribute.text = read_text(reader, proto, FIELD_S);
     } else if (kind == KIND_TENSOR) {
         TRY(read_tensor(reader, wire_field(proto, FIELD_T), &attribute.tensor));
+        align_constants(reader);
         const char *foreign = attribute.tensor->foreign;
         if (foreign)
             node->refusal = pool_format(reader->pool, "attribute '%s' is %s", attribute.name, foreign);

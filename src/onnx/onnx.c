@@ -54,6 +54,7 @@ static Status read_initializers(Reader *reader, Message graph) {
         TRY(read_tensor(reader, tensor, &value));
         TRY(define_value(reader, value));
     }
+    align_constants(reader);
     for (Message rest = graph, sparse; wire_next(&rest, GRAPH_SPARSE_INITIALIZER, &sparse);) {
         Value *value = graph_value(reader->graph, read_text(reader, wire_field(sparse, SPARSE_VALUES), TENSOR_NAME));
         value->foreign = "sparse";

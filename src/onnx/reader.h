@@ -37,9 +37,10 @@ typedef struct {
     Graph *graph;
     Workers *workers;
     OnnxFiles *source;
-    Table values; // by name
-    Table opsets; // by domain
-    Table files;  // the Bytes of external data, by location
+    Table values;      // by name
+    Table opsets;      // by domain
+    Table files;       // the Bytes of external data, by location
+    Values misaligned; // constants that wait for align_constants()
 } Reader;
 
 // A string as a C string; "" when it is absent.
@@ -58,6 +59,9 @@ const char *read_domain(Reader *reader, Message message, int number);
 // A TensorProto as a constant, and a ValueInfoProto as a value. One that Stoker cannot hold is marked `foreign`.
 Status read_tensor(Reader *reader, Message tensor, Value **value);
 Status read_value_info(Reader *reader, Message info, Value **value);
+
+// Moves the constants that read_tensor() left misaligned in the file. Call it before anything reads their elements.
+void align_constants(Reader *reader);
 
 // The `size` bytes that a TensorProto keeps in another file.
 Status read_external(Reader *reader, Message tensor, size_t size, Bytes *bytes);

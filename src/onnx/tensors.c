@@ -6,6 +6,7 @@
 #include "onnx/reader.h"
 
 enum { LOCATION_EXTERNAL = 1 };
+enum { COPY_BYTES = 1U << 21U, COPY_ALIGNMENT = 64 };
 
 // ONNX's element types that are no stoker_type.
 static const char *const foreign_types[] = {
@@ -55,7 +56,8 @@ static Status read_elements(Reader *reader, Message tensor, size_t count, Value 
     if (!raw.size) return read_typed_elements(reader, tensor, count, value);
     if (raw.size != count * size)
         return FAIL(STOKER_INVALID, "it holds %zu bytes, but its shape needs %zu", raw.size, count * size);
-    value->data = (uintptr_t)raw.at % size ? pool_copy(reader->pool, raw.at, count, size) : raw.at;
+    value->data = raw.at;
+    if ((uintptr_t)raw.at % size) PUSH(reader->pool, reader->misaligned, value);
     return STOKER_OK;
 }
 
@@ -81,6 +83,39 @@ Status read_tensor(Reader *reader, Message tensor, Value **value) {
     *value = graph_value(reader->graph, read_text(reader, tensor, TENSOR_NAME));
     const Status status = read_content(reader, tensor, *value);
     return status ? FAIL(status, "tensor '%s': %s", (*value)->name, stoker_last_error()) : STOKER_OK;
+}
+
+typedef struct {
+    char *to;
+    const char *from;
+    size_t size;
+} Copy;
+
+static void copy_part(void *copies, size_t item, int) {
+    const Copy *copy = (const Copy *)copies + item;
+    memcpy(copy->to, copy->from, copy->size);
+}
+
+static int64_t value_bytes(const Value *value) { return value_count(value) * (int64_t)stoker_type_size(value->type); }
+
+// Three in four float32 tensors of a file are misaligned, so all cores share the copies. They go into one allocation,
+// which can have huge pages.
+void align_constants(Reader *reader) {
+    size_t total = 0;
+    FOR_EACH (value, reader->misaligned)
+        if (__builtin_add_overflow(total, round_up(value_bytes(*value), COPY_ALIGNMENT), &total)) total = SIZE_MAX;
+    char *to = pool_allocate(reader->pool, total, 1);
+    VECTOR(Copy) copies = {};
+    FOR_EACH (value, reader->misaligned) {
+        const int64_t size = value_bytes(*value);
+        const char *from = (*value)->data;
+        for (int64_t done = 0; done < size; done += COPY_BYTES)
+            PUSH(reader->pool, copies, (Copy){to + done, from + done, (size_t)min64(size - done, COPY_BYTES)});
+        (*value)->data = to;
+        to += round_up(size, COPY_ALIGNMENT);
+    }
+    workers_run(reader->workers, copies.count, copy_part, copies.at);
+    reader->misaligned.count = 0;
 }
 
 // Exporters write these for "any size", on axes that have nothing to do with each other.

@@ -65,7 +65,13 @@ static bool gather(const Node *node, const Value *x, Affine *affine) {
     return (node_is(node, "Mul") || node_is(node, "Add")) && gather_arithmetic(node, x, affine);
 }
 
-static void store_real(Type type, void *data, int64_t i, double value) {
+// element_real() for the three real types alone, which the loop over all of a model's weights can inline.
+static inline double load_real(Type type, const void *data, int64_t i) {
+    if (type == STOKER_FLOAT32) return ((const float *)data)[i];
+    return type == STOKER_FLOAT16 ? (double)((const _Float16 *)data)[i] : ((const double *)data)[i];
+}
+
+static inline void store_real(Type type, void *data, int64_t i, double value) {
     if (type == STOKER_FLOAT16)
         ((_Float16 *)data)[i] = (_Float16)(float)value;
     else if (type == STOKER_FLOAT32)
@@ -82,9 +88,9 @@ static Value *scale_rows(Graph *graph, const Value *model, const double *factors
     double norm = 0, error = 0;
     for (int64_t row = 0, i = 0; row < rows; row++) {
         for (int64_t column = 0; column < row_length; column++, i++) {
-            const double exact = factors[row] * (model->data ? constant_at(model, i) : 1);
+            const double exact = factors[row] * (model->data ? load_real(model->type, model->data, i) : 1);
             store_real(model->type, data, i, exact);
-            const double lost = element_real(model->type, data, i) - exact;
+            const double lost = load_real(model->type, data, i) - exact;
             norm += exact * exact;
             error += lost * lost;
         }
@@ -104,7 +110,7 @@ static bool scales_anything(const Affine *affine) {
 static void fold_chain(Graph *graph, Pool *scratch, const Table *sole_readers, Node *conv) {
     Value *weights = conv->inputs.at[1], *bias = node_input(conv, 2), *last = node_output(conv, 0);
     if (!last || !type_is_real(last->type) || last->rank < 0) return;
-    if (!weights->data || value_count(weights) == 0 || (bias && !bias->data)) return;
+    if (!weights->data || !type_is_real(weights->type) || value_count(weights) == 0 || (bias && !bias->data)) return;
     const int64_t channels = weights->dims[0]->integer;
     Affine affine = {channels, NEW_ARRAY(scratch, double, (size_t)channels),
                      NEW_ARRAY(scratch, double, (size_t)channels)};

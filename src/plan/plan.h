@@ -1,11 +1,13 @@
 // A plan: a graph of known shapes as fused steps, with every tensor's type, layout and place in memory decided.
 #pragma once
 
+#include "base/workers.h"
 #include "graph/lowering.h"
 
 typedef struct {
     bool gpu;
     stoker_precision precision;
+    Workers *workers; // may be null; needed only until plan_create() returns
 } PlanOptions;
 
 typedef struct Plan {

@@ -4,10 +4,13 @@
 // steps such as pooling. Whatever leads to a model's output by other arithmetic (scores, coordinates) stays wide, as do
 // the statistics of norms and softmax.
 #include <math.h>
+#include <stdatomic.h>
 
 #include "plan/stages.h"
 
 static const double LARGEST_HALF = 65504;
+
+enum { SCAN_PART = 1U << 15U, SCAN_LANES = 16 };
 
 typedef struct {
     bool operand;   // a product multiplies its elements as they are
@@ -27,15 +30,31 @@ static int overflow_fault(Plan *plan, const Step *step) {
     return (int)plan->faults.count;
 }
 
-static bool constants_fit_half(const Step *step, Pool *pool) {
+typedef struct {
+    const Buffer *buffer;
+    atomic_bool too_large;
+} Scan;
+
+static void scan_part(void *context, size_t part, int) {
+    Scan *scan = context;
+    const float *at = (const float *)scan->buffer->data + (part * SCAN_PART);
+    const float *end = at + min64(SCAN_PART, scan->buffer->length - (int64_t)(part * SCAN_PART));
+    // A loop of a fixed length is vectorised without any flag.
+    int large[SCAN_LANES] = {};
+    for (; end - at >= SCAN_LANES; at += SCAN_LANES)
+        for (int i = 0; i < SCAN_LANES; i++) large[i] |= fabsf(at[i]) > (float)LARGEST_HALF;
+    for (int i = 0; i < SCAN_LANES; i++)
+        if (large[i] || (i < end - at && fabsf(at[i]) > (float)LARGEST_HALF)) scan->too_large = true;
+}
+
+static bool constants_fit_half(const Plan *plan, const Step *step, Pool *pool) {
     const ExList loads = loads_of(pool, step->product.b);
     FOR_EACH (load, loads) {
         const Buffer *buffer = (*load)->buffer;
         if (buffer->role != BUFFER_CONSTANT || buffer->type != STOKER_FLOAT32) continue;
-        const float *values = buffer->data;
-        bool fit = true;
-        for (int64_t i = 0; i < buffer->length; i++) fit &= !(fabsf(values[i]) > (float)LARGEST_HALF);
-        if (!fit) return false;
+        Scan scan = {buffer};
+        workers_run(plan->options.workers, (size_t)ceil_div(buffer->length, SCAN_PART), scan_part, &scan);
+        if (scan.too_large) return false;
     }
     return step->product.b->op != EX_CONSTANT || !(fabs(step->product.b->real) > LARGEST_HALF);
 }
@@ -69,7 +88,7 @@ static void narrow_step(Plan *plan, Table *uses, Step *step) {
         out->type = STOKER_FLOAT16;
         out->overflow_fault = overflow_fault(plan, step);
     }
-    if (product && step->product.type == STOKER_FLOAT32 && constants_fit_half(step, uses->pool)) {
+    if (product && step->product.type == STOKER_FLOAT32 && constants_fit_half(plan, step, uses->pool)) {
         step->product.type = STOKER_FLOAT16;
         step->product.overflow_fault = overflow_fault(plan, step);
     }

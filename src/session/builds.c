@@ -97,7 +97,11 @@ static Status specialise(void *context) {
 
     Plan *plan;
     const Executor *executor = model->device->executor;
-    TRY(plan_create(pool, graph, (PlanOptions){executor->gpu, build->precision}, &plan));
+    Pool *planning = pool_child(pool);
+    PlanOptions options = {executor->gpu, build->precision};
+    TRY(workers_create(planning, model->device->threads, &options.workers));
+    TRY(plan_create(pool, graph, options, &plan));
+    pool_destroy(planning);
     return executor->build(pool, model->device, plan, model->progress, &build->program);
 }
 

@@ -2,6 +2,8 @@
 #include "cuda/generate/tiles.h"
 
 #include <math.h>
+#include <stdatomic.h>
+#include <string.h>
 
 enum {
     MAX_WARPS = 16,
@@ -236,7 +238,7 @@ static bool shape_tile(Tiling *t, int rows) {
     return least < INFINITY && (rows == MMA_ROWS || t->tile[0] * t->tile[1] > rows - (MMA_ROWS * t->row_warps));
 }
 
-void tilings_add(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings) {
+static void search_tilings(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings) {
     static const int tiles[] = {1, 2, 3, 4, 5, 7}, warps[] = {1, 2, 4, 8, 7, 13};
     Search search = {pool, target, tilings, INFINITY};
     for (size_t i = 0; i < COUNT_OF(tiles); i++)
@@ -246,6 +248,41 @@ void tilings_add(Pool *pool, const Target *target, const Problem *problem, Tilin
             if (!shape_tile(&t, MMA_ROWS * tiles[i] * warps[j])) continue;
             if (problem->span == ANY_SPAN || tile_count(problem, t.tile) == 1) divide_columns(&search, t);
         }
+}
+
+typedef struct Searched {
+    Problem problem;
+    Tilings tilings;
+    const struct Searched *earlier;
+} Searched;
+
+// A search reads nothing before `span`. Padding that differs would only repeat one.
+static bool same_search(const Problem *a, const Problem *b) {
+    const size_t start = offsetof(Problem, span);
+    return memcmp((const char *)a + start, (const char *)b + start, sizeof *a - start) == 0;
+}
+
+static Tilings search_once(Pool *pool, const Target *target, const Problem *problem) {
+    const Searches searches = target->searches;
+    for (const Searched *old = searches.latest ? *searches.latest : nullptr; old; old = old->earlier)
+        if (same_search(&old->problem, problem)) return old->tilings;
+    Tilings found = {};
+    search_tilings(pool, target, problem, &found);
+    if (!searches.latest) return found;
+
+    Searched *kept = NEW(searches.pool, Searched);
+    memcpy(&kept->problem, problem, sizeof *problem);
+    kept->tilings = (Tilings){pool_copy(searches.pool, found.at, found.count, sizeof(Tiling)), found.count};
+    while (!atomic_compare_exchange_weak(searches.latest, &kept->earlier, kept)) continue;
+    return found;
+}
+
+void tilings_add(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings) {
+    const Tilings found = search_once(pool, target, problem);
+    FOR_EACH (t, found) {
+        PUSH(pool, *tilings, *t);
+        tilings->at[tilings->count - 1].problem = problem;
+    }
 }
 
 Tiling tilings_take(Tilings *tilings) {

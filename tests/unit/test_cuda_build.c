@@ -6,9 +6,12 @@
 
 #include <cmocka.h>
 #include <ftw.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "cuda/compiler.h"
 #include "cuda/rig.h"
@@ -77,6 +80,26 @@ static void any_cut_flip_or_renaming_is_a_miss(void **) {
     }
 }
 
+static void a_full_disk_leaves_nothing_behind(void **) {
+    const Entry entry = {{1, 2}, {pool_allocate(pool, 1000, 1), 1000}};
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){500, usual.rlim_max}), 0);
+    cache_write(pool, cache, CACHE_KERNELS, entry);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_null(cache_read(pool, cache, CACHE_KERNELS, entry.key).at);
+    assert_int_equal(rmdir(pool_format(pool, "%s/kernels", folder)), 0);
+    cache_write(pool, cache, CACHE_KERNELS, entry);
+    assert_int_equal(cache_read(pool, cache, CACHE_KERNELS, entry.key).size, 1000);
+}
+
+static void each_card_has_its_own_kernels(void **) {
+    const Key one = compiler_for(90, "one", cache, nullptr, (Progress){}).key;
+    assert_false(key_equals(one, compiler_for(90, "other", cache, nullptr, (Progress){}).key));
+    assert_false(key_equals(one, compiler_for(80, "one", cache, nullptr, (Progress){}).key));
+}
+
 static Status exhaust_item_five(Pool *own, void *, size_t item) {
     (void)pool_allocate(own, item == 5 ? SIZE_MAX : 1, 1);
     return STOKER_OK;
@@ -138,6 +161,8 @@ int main(void) {
         TEST(keys_tell_where_pieces_end),
         TEST(the_folder_follows_the_environment),
         TEST(any_cut_flip_or_renaming_is_a_miss),
+        TEST(a_full_disk_leaves_nothing_behind),
+        TEST(each_card_has_its_own_kernels),
         TEST(a_workers_failure_reaches_the_caller),
         TEST(each_architecture_compiles_once),
         TEST(a_compile_error_quotes_the_log_on_one_line),

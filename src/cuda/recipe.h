@@ -39,8 +39,8 @@ typedef VECTOR(Recipe *) Recipes;
 // that differ only in their buffers get the same sources in the same order. A greater limit only adds to the end.
 Status recipes_for_step(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);
 
-// A recipe's own constant has no `data` until it is wanted: this writes the buffer_bytes() of any constant argument to
-// `out`. Threads may call it at once, each with its own pool.
+// A recipe's own constant has no `data` until it is wanted: this writes its buffer_bytes() to `out`.
+// Threads may call it at once, each with its own pool.
 Status recipe_constant(Pool *pool, const Buffer *constant, void *out);
 
 // The families behind recipes_for_step().

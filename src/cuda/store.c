@@ -85,10 +85,11 @@ static Status upload_constant(Pool *pool, void *context, size_t item) {
     const Upload *upload = context;
     const Buffer *constant = upload->constants.at[item];
     Card *card = upload->store->card;
-    void *staging = pool_allocate(pool, buffer_bytes(constant), 1);
-    TRY(recipe_constant(pool, constant, staging));
+    void *staging = constant->data ? nullptr : pool_allocate(pool, buffer_bytes(constant), 1);
+    if (staging) TRY(recipe_constant(pool, constant, staging));
+    const void *content = staging ? staging : constant->data;
     TRY(cuda_device_enter(&card->device));
-    const Status status = card_copy(card, store_constant(upload->store, constant), staging, buffer_bytes(constant));
+    const Status status = card_copy(card, store_constant(upload->store, constant), content, buffer_bytes(constant));
     cuda_device_leave(&card->device);
     return status;
 }

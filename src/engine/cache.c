@@ -1,7 +1,6 @@
 // An entry is a checksum of its key and content, then the content. Its file's time is that of its last use.
 #include "engine/cache.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -28,13 +27,13 @@ static const char *find_folder(Pool *pool) {
 }
 
 static bool parse_bytes(const char *text, uint64_t *bytes) {
-    static const char units[] = "KMGT";
+    static const char units[] = "KkMmGgTt";
     char *end;
     errno = 0;
     *bytes = strtoull(text, &end, 10);
-    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : nullptr;
-    const unsigned shift = unit ? 10 * (unsigned)(unit - units + 1) : 0;
-    if (!isdigit((unsigned char)*text) || errno || end[unit != nullptr] || *bytes > (uint64_t)INT64_MAX >> shift)
+    const char *unit = *end ? strchr(units, *end) : nullptr;
+    const unsigned shift = unit ? 10 * (unsigned)(((unit - units) / 2) + 1) : 0;
+    if (*text < '0' || *text > '9' || errno || end[unit != nullptr] || *bytes > (uint64_t)INT64_MAX >> shift)
         return false;
     *bytes <<= shift;
     return true;

@@ -2,7 +2,6 @@
 // user may have pointed it at a folder that holds other things.
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,9 +38,10 @@ static Status scan_kind(Pool *pool, const char *path, CacheKind kind, Files *fil
         const bool temporary = is_temporary_suffix(name + KEY_DIGITS);
         if (name[KEY_DIGITS] && !temporary) continue;
         struct stat about;
-        if (fstatat(dirfd(folder), name, &about, AT_SYMLINK_NOFOLLOW) != 0 || !S_ISREG(about.st_mode)) continue;
+        const char *file = pool_format(pool, "%s/%s", path, name);
+        if (lstat(file, &about) != 0 || !S_ISREG(about.st_mode)) continue;
         const uint64_t bytes = (uint64_t)round_up(max64(about.st_size, 1), DISK_BLOCK);
-        PUSH(pool, *files, (File){pool_format(pool, "%s/%s", path, name), kind, bytes, about.st_mtim, temporary});
+        PUSH(pool, *files, (File){file, kind, bytes, about.st_mtim, temporary});
     }
     return STOKER_OK;
 }
@@ -67,7 +67,8 @@ Status cache_prune(Pool *pool, CacheSettings settings) {
     Status status = STOKER_OK;
     FOR_EACH (file, files) {
         const bool abandoned = file->temporary && now - file->used.tv_sec > ABANDONED_SECONDS;
-        if (!abandoned && (total += file->bytes) <= settings.limit) continue;
+        if (!abandoned) total += file->bytes;
+        if (!abandoned && total <= settings.limit) continue;
         if (unlink(file->path) != 0 && errno != ENOENT)
             status = FAIL(STOKER_IO, "cannot remove '%s': %s", file->path, strerrordesc_np(errno));
     }

@@ -1,7 +1,5 @@
 #include "cuda/generate/source.h"
 
-#include <string.h>
-
 #include "cpu/cpu.h"
 
 Source *source_start(Plan *plan) {
@@ -98,10 +96,6 @@ Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *va
 }
 
 Status recipe_constant(Pool *pool, const Buffer *constant, void *out) {
-    if (constant->data) {
-        memcpy(out, constant->data, buffer_bytes(constant));
-        return STOKER_OK;
-    }
     const Derived *derived = (const Derived *)constant;
     return cpu_evaluate(pool, derived->value, constant->rank, derived->variables, constant->type, out);
 }

@@ -279,10 +279,14 @@ static Tilings search_once(Pool *pool, const Target *target, const Problem *prob
 
 void tilings_add(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings) {
     const Tilings found = search_once(pool, target, problem);
+    const size_t count = tilings->count + found.count;
+    Tilings all = {NEW_ARRAY(pool, Tiling, count), 0, count};
+    FOR_EACH (t, *tilings) all.at[all.count++] = *t;
     FOR_EACH (t, found) {
-        PUSH(pool, *tilings, *t);
-        tilings->at[tilings->count - 1].problem = problem;
+        all.at[all.count] = *t;
+        all.at[all.count++].problem = problem;
     }
+    *tilings = all;
 }
 
 Tiling tilings_take(Tilings *tilings) {

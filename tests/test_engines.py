@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -215,6 +216,24 @@ def test_another_shape_is_compiled_and_building_again_adds_it():
     found, compiled = run("m.stoker")
     assert compiled
     assert_close(found, LAYER.expected(), TOLERANCE)
+
+
+@pytest.mark.gpu
+def test_an_engine_with_both_precisions_redoes_an_overflow_without_the_compiler():
+    build("--dim=batch=2")
+    build("--precision=fp16", model="m.stoker", output="both.stoker")
+    shutil.rmtree("cache")
+    np.save("x.npy", LAYER.inputs["x"] * 1e6)
+    found, compiled = run("both.stoker")
+    assert not compiled
+    assert_close(found, {"y": LAYER.expected()["y"] * 1e6}, TOLERANCE)
+
+
+@pytest.mark.gpu
+def test_the_benchmark_of_loading_runs_from_an_engine():
+    build()
+    result = subprocess.run([binding.BUILD / "programs/first_result", "m.stoker"], capture_output=True, check=True)
+    assert list(json.loads(result.stdout)) == ["load_ms", "prepare_ms", "run_ms", "first_result_ms"]
 
 
 @pytest.mark.gpu

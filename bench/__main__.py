@@ -19,9 +19,8 @@ from concurrent.futures import wait
 from pathlib import Path
 
 from bench import jobs, report, runtimes
-from bench.cases import SIDES, Case, Result
+from bench.cases import BUILD, SIDES, Case, Result
 
-BUILD = Path(os.environ.get("STOKER_BUILD", Path(__file__).parent.parent / "build"))
 CORES = len(os.sched_getaffinity(0))
 PEERS = {"torch": "torch.compile", "onnxruntime": "ONNX Runtime", "none": None}
 STARTED = time.monotonic()

@@ -1,5 +1,6 @@
 """What is measured, and how a result is judged. Stoker and the peers share all of it."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -11,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Tensors = Mapping[str, NDArray[Any]]
+
+BUILD = Path(os.environ.get("STOKER_BUILD", Path(__file__).parent.parent / "build"))
 
 # The side of each built-in model's square input. networks.py defines the models; this module stays free of PyTorch.
 SIDES = {"resnet50": 224, "detector_n": 640, "detector_s": 640, "efficientnet_b0": 224}

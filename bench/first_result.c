@@ -4,28 +4,9 @@
 //
 // Free dimensions are 1. The inputs are zeros, and all tensors are in host memory.
 #include <dlfcn.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-#include "stoker.h"
-
-enum { MAX_PORTS = 64 };
-
-static void need(bool success, const char *failure) {
-    if (success) return;
-    (void)fprintf(stderr, "first_result: %s\n", failure);
-    exit(EXIT_FAILURE);
-}
-
-static void check(stoker_status status) { need(status == STOKER_OK, status ? stoker_last_error() : ""); }
-
-static double now_ms(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return ((double)now.tv_sec * 1e3) + ((double)now.tv_nsec / 1e6);
-}
+#include "program.h"
 
 // Through the driver itself, as another library in the process would, so that nothing of Stoker's is warm.
 static void make_context(void) {
@@ -35,20 +16,6 @@ static void make_context(void) {
     int (*retain)(void **, int) = dlsym(driver, "cuDevicePrimaryCtxRetain");
     void *context;
     need(start && retain && start(0) == 0 && retain(&context, 0) == 0, "no GPU can be used");
-}
-
-static void give_memory(stoker_tensor *tensor) {
-    tensor->data = calloc(tensor->bytes + 1, 1);
-    need(tensor->data, "out of memory");
-}
-
-static stoker_tensor describe(const stoker_port *port) {
-    stoker_tensor tensor = {port->name, port->type, port->rank, .bytes = stoker_type_size(port->type)};
-    for (int i = 0; i < port->rank; i++) {
-        tensor.shape[i] = port->shape[i] < 0 ? 1 : port->shape[i];
-        tensor.bytes *= (size_t)tensor.shape[i];
-    }
-    return tensor;
 }
 
 int main(int argc, char **argv) {

@@ -12,7 +12,9 @@ path_between(LIB_TO_INCLUDE LIBDIR INCLUDEDIR)
 
 # dlopen() searches the library's own run path.
 set_target_properties(stoker PROPERTIES VERSION ${PROJECT_VERSION} INSTALL_RPATH "$ORIGIN/stoker")
-set_target_properties(command PROPERTIES INSTALL_RPATH "$ORIGIN/${BIN_TO_LIB}")
+set_target_properties(command PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/${BIN_TO_LIB}")
+# Else CMake reserves room for those paths with empty entries, which make the loader search the current folder.
+set_target_properties(stoker command PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS stoker EXPORT stoker FILE_SET HEADERS)
 install(TARGETS command)
 

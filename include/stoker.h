@@ -15,6 +15,7 @@ extern "C" {
 
 #define STOKER_API __attribute__((visibility("default")))
 #define STOKER_MAX_RANK 8
+#define STOKER_ALIGNMENT 128
 
 typedef enum stoker_status {
     STOKER_OK = 0,
@@ -53,7 +54,7 @@ STOKER_API size_t stoker_type_size(stoker_type type);
 
 typedef enum stoker_memory { STOKER_HOST = 0, STOKER_GPU } stoker_memory;
 
-/* A dense row-major tensor. It does not own `data`. */
+/* It does not own `data`. */
 typedef struct stoker_tensor {
     const char *name;
     stoker_type type;
@@ -61,7 +62,8 @@ typedef struct stoker_tensor {
     int64_t shape[STOKER_MAX_RANK];
     stoker_memory memory;
     void *data;
-    size_t bytes; /* the size of the memory at `data` */
+    size_t bytes;           /* the size of the memory at `data`, or from its lowest element if a stride is negative */
+    const int64_t *strides; /* of an input, in elements; NULL if it is dense and row-major, as outputs always are */
 } stoker_tensor;
 
 /* An input or output as the file declares it. A free dimension has shape -1 and a name or formula in `dim_names`. */
@@ -90,6 +92,18 @@ typedef struct stoker_dim {
 /* Reports on slow work, such as compiling kernels. It may be called on any thread, but on one at a time. */
 typedef void stoker_progress(void *user, const char *task, size_t done, size_t total);
 
+typedef enum stoker_level { STOKER_LOG_INFO = 0, STOKER_LOG_WARNING } stoker_level;
+
+/* Gets one line on a decision of Stoker's, such as a build. Threads may call it at once. It must not call Stoker. */
+typedef void stoker_log(void *user, stoker_level level, const char *message);
+
+/* The source of all of a model's GPU memory. Any thread may call it, with the model's context current. */
+typedef struct stoker_allocator {
+    void *(*allocate)(void *user, size_t bytes); /* aligned to STOKER_ALIGNMENT and idle on every stream, or NULL */
+    void (*free)(void *user, void *pointer);     /* no work of Stoker's uses it any longer */
+    void *user;
+} stoker_allocator;
+
 typedef struct stoker_options {
     size_t size;
     const char *device; /* "auto" (or NULL), "cpu", "cuda" or "cuda:N" */
@@ -99,6 +113,12 @@ typedef struct stoker_options {
     int threads; /* host threads; 0 for every core that the process may use */
     stoker_progress *progress;
     void *progress_user;
+    stoker_log *log;
+    void *log_user;
+    void *context; /* a CUcontext to work in, which must outlive the model; NULL for the GPU's primary one */
+    stoker_allocator allocator;
+    const char *const *plugins; /* the paths of shared libraries with further operators */
+    size_t plugin_count;
 } stoker_options;
 
 typedef struct stoker_model stoker_model;
@@ -107,7 +127,7 @@ typedef struct stoker_model stoker_model;
  * needs no GPU. Free `*json` with free(). */
 STOKER_API stoker_status stoker_inspect(const char *path, char **json);
 
-/* Reads and checks an ONNX file or an engine file. Kernels are built when a session first meets a set of input shapes.
+/* Reads and checks an ONNX file or an engine file. Kernels are built by stoker_model_build(), or else by the first run.
  * `options` may be NULL. An engine keeps its precision if theirs is the default, and each of its dimensions that they
  * do not name. It holds machine code, so trust it as you would a program. Threads may share a model. */
 STOKER_API stoker_status stoker_model_load(const char *path, const stoker_options *options, stoker_model **model);
@@ -124,8 +144,20 @@ STOKER_API const char *stoker_model_metadata(const stoker_model *model, const ch
 /* "cpu" or "cuda:N". `*detail`, if asked for, names the card, or says why "auto" took the CPU. */
 STOKER_API const char *stoker_model_device(const stoker_model *model, const char **detail);
 
-/* Writes an engine file: the graph, weights, precision and dimensions, and the tuned kernels of the shapes that the
- * model's sessions are prepared for. If it fails, a file at `path` stays as it was. */
+/* Upper bounds of the GPU memory that Stoker allocates, for dense inputs of any shape within the ranges. */
+typedef struct stoker_needs {
+    size_t size;
+    size_t model_bytes, session_bytes; /* the second is for each session */
+} stoker_needs;
+
+/* Builds now all that runs within the ranges need. Every free dimension of the inputs must have one. `needs` may be
+ * NULL. STOKER_UNSUPPORTED, with the reason, if the model must be built for each shape; it then still runs. */
+STOKER_API stoker_status stoker_model_build(stoker_model *model, stoker_needs *needs);
+/* Gives inputs of these shapes tuned kernels of their own from now on, as the `opt` shape has. It builds them now. */
+STOKER_API stoker_status stoker_model_specialise(stoker_model *model, const stoker_tensor *inputs, size_t input_count);
+
+/* Writes an engine file: the graph, weights, precision and dimensions, and the kernels that have been built.
+ * If it fails, a file at `path` stays as it was. */
 STOKER_API stoker_status stoker_model_save(const stoker_model *model, const char *path);
 
 /* Memory on the model's GPU, for programs with no CUDA code of their own. Free it before destroying the model. */
@@ -142,24 +174,45 @@ typedef struct stoker_session stoker_session;
 STOKER_API stoker_status stoker_session_create(stoker_model *model, stoker_session **session);
 STOKER_API void stoker_session_destroy(stoker_session *session);
 
-/* Gets ready for inputs of these names, types and shapes (their data is not read), building kernels if need be. It
- * describes each of the model's outputs in `outputs`, in the model's order, with `data` NULL and `bytes` the memory
- * that the output needs. Where a size depends on the data, the shape is its upper bound. */
+/* From now on the session's outputs are these, in this order, and what only the others need is not computed. NULL
+ * brings back all of the model's, in the model's order. */
+STOKER_API stoker_status stoker_session_set_outputs(stoker_session *session, const char *const *names, size_t count);
+
+/* Gets ready for inputs of these names, types, shapes and strides (their data is not read), building kernels if need
+ * be. It describes each of the session's outputs in `outputs`, with `data` NULL and `bytes` the memory that the output
+ * needs. Where a size depends on the data, the shape is its upper bound. */
 STOKER_API stoker_status stoker_session_prepare(stoker_session *session, const stoker_tensor *inputs,
                                                 size_t input_count, stoker_tensor *outputs, size_t output_count);
 
-/* Runs the model and waits for it. Inputs go by name, in any order. `outputs` has one tensor for each of the model's
- * outputs, in the model's order, with `memory`, `data` and `bytes` set; the call sets the rest. Work on GPU tensors
- * must have finished, or be ordered before the session's stream. With shapes that the session has run before, a run
- * allocates nothing. */
+/* Runs the model and waits for it. Inputs go by name, in any order. `outputs` has one tensor for each of the session's
+ * outputs, with `memory`, `data` and `bytes` set; the call sets the rest. Work on GPU tensors must have finished, or be
+ * ordered before the session's stream. With shapes that the session is ready for, a run allocates nothing.
+ *
+ * If the session's stream is being captured, the run is only added to that graph, like a start. */
 STOKER_API stoker_status stoker_session_run(stoker_session *session, const stoker_tensor *inputs, size_t input_count,
                                             stoker_tensor *outputs, size_t output_count);
 
-/* The CUDA stream that all of the session's runs go on, or NULL on the CPU. It lives as long as the session. */
+/* Queues a run and returns. Work that is queued on the session's stream afterwards may use the GPU outputs. All of the
+ * tensors' memory must stay until the run has ended. Another run may follow at once, unless an output is on the host.
+ */
+STOKER_API stoker_status stoker_session_start(stoker_session *session, const stoker_tensor *inputs, size_t input_count,
+                                              stoker_tensor *outputs, size_t output_count);
+/* Waits for the runs that were started, and fails if one did. It fills the latest one's host outputs, and sets the true
+ * shapes in `outputs`, which may be NULL. After a capture, wait for your own launch of the graph before you call it. */
+STOKER_API stoker_status stoker_session_finish(stoker_session *session, stoker_tensor *outputs, size_t output_count);
+
+/* The session's own CUDA stream, or NULL on the CPU. It lives as long as the session, and runs go on it by default. */
 STOKER_API void *stoker_session_stream(const stoker_session *session);
-/* Makes later runs wait, on the GPU, for the work that is now queued on `stream`: a CUDA stream of the GPU's primary
- * context, with NULL for the default one. It returns at once. One thread at a time may call it, even during a run. */
+/* Puts later runs on `stream`, after the earlier ones: a CUDA stream of the model's context, with NULL for the default
+ * one. */
+STOKER_API stoker_status stoker_session_set_stream(stoker_session *session, void *stream);
+/* These make later runs wait, on the GPU, for the work that is now queued on such a stream, or for a CUDA event. They
+ * return at once. One thread at a time may call them, even during a run. */
 STOKER_API stoker_status stoker_session_wait(stoker_session *session, void *stream);
+STOKER_API stoker_status stoker_session_wait_event(stoker_session *session, void *event);
+
+/* Has later runs measure their times on the GPU, which costs each a few microseconds. */
+STOKER_API stoker_status stoker_session_set_timing(stoker_session *session, int on);
 
 typedef struct stoker_stats {
     size_t size;
@@ -167,10 +220,79 @@ typedef struct stoker_stats {
     size_t arena_bytes;  /* the session's memory for tensors between kernels */
     size_t live_bytes;   /* the largest sum of those tensors that is alive at once */
     size_t weight_bytes; /* constants, as the device holds them */
+    double copy_in_ms, execute_ms,
+        copy_out_ms; /* by the GPU's clock, of the latest run that was waited for, if timed */
+    int specialised; /* the kernels are for these shapes alone */
+    int captured;    /* the latest run went into a graph of the caller's */
 } stoker_stats;
 
 /* The figures of the shapes last prepared or run. */
 STOKER_API stoker_status stoker_session_stats(const stoker_session *session, stoker_stats *stats);
+
+/* Plugins. A plugin is a shared library that defines stoker_plugin_entry. It needs this header, but not libstoker. */
+
+#define STOKER_PLUGIN_VERSION 1
+
+/* One of the three is not NULL. A single number is a list of one. */
+typedef struct stoker_attribute {
+    const char *name;
+    size_t count;
+    const int64_t *integers;
+    const float *reals;
+    const char *text;
+} stoker_attribute;
+
+/* As for cuLaunchKernel(). */
+typedef struct stoker_kernel {
+    void *function; /* a CUfunction */
+    unsigned grid[3], block[3], shared_bytes;
+    void **arguments;
+} stoker_kernel;
+
+/* A node in one session, for one set of shapes. From set_up() on, its tensors are dense and never move. */
+typedef struct stoker_node {
+    const char *name;
+    const stoker_attribute *attributes;
+    size_t attribute_count;
+    const stoker_tensor *inputs;
+    size_t input_count;
+    stoker_tensor *outputs;
+    size_t output_count;
+    size_t workspace_bytes;
+    void *workspace; /* on the device; it keeps nothing from one run to the next */
+    void *state;     /* the plugin's own */
+    void *stream;    /* a CUDA stream, in enqueue() */
+    /* On a GPU. Both give NULL, or else the reason for a failure. The first compiles CUDA source that defines
+     * `extern "C" __global__ void run(...)`, through Stoker's cache. The second copies the kernel's arguments. */
+    const char *(*compile)(struct stoker_node *node, const char *source, void **function);
+    const char *(*launch)(struct stoker_node *node, const stoker_kernel *kernel);
+} stoker_node;
+
+/* Gives NULL, or else the reason for a failure. Threads may call it at once, for different nodes. */
+typedef const char *stoker_node_call(stoker_node *node);
+
+/* Only `name` and `shape` are required. On a GPU, all but `shape` are called with the model's context current. */
+typedef struct stoker_operator {
+    const char *domain, *name;
+    /* Sets each output's type, rank and shape, and `workspace_bytes`. Only constants have `data` here, on the host. */
+    stoker_node_call *shape;
+    stoker_node_call *set_up;
+    void (*tear_down)(stoker_node *node); /* after a set_up() that succeeded */
+    /* Gives its kernels to node->launch(), in order, and does nothing else. They become nodes of the model's graph, so
+     * it is not called for each run. */
+    stoker_node_call *launch;
+    /* In place of `launch`: does anything on node->stream, in each run, between two graphs. */
+    stoker_node_call *enqueue;
+    stoker_node_call *compute; /* on the CPU */
+} stoker_operator;
+
+typedef struct stoker_plugin {
+    int version; /* STOKER_PLUGIN_VERSION */
+    const stoker_operator *operators;
+    size_t operator_count;
+} stoker_plugin;
+
+STOKER_API extern const stoker_plugin stoker_plugin_entry;
 
 /* The cache of kernels and tuning choices on disk. These need no GPU, and other processes may use it meanwhile. */
 

@@ -41,6 +41,7 @@ class Tensor(ctypes.Structure):
         ("memory", c_int),
         ("data", c_void_p),
         ("bytes", c_size_t),
+        ("strides", POINTER(c_int64)),
     )
 
 
@@ -58,6 +59,11 @@ class Dim(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("min", c_int64), ("opt", c_int64), ("max", c_int64))
 
 
+LOG = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
+ALLOCATE = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t)
+FREE = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
+
+
 class Options(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -68,11 +74,28 @@ class Options(ctypes.Structure):
         ("threads", c_int),
         ("progress", c_void_p),
         ("progress_user", c_void_p),
+        ("log", LOG),
+        ("log_user", c_void_p),
+        ("context", c_void_p),
+        ("allocate", ALLOCATE),
+        ("free", FREE),
+        ("allocator_user", c_void_p),
+        ("plugins", POINTER(c_char_p)),
+        ("plugin_count", c_size_t),
     )
 
 
 class Stats(ctypes.Structure):
-    _fields_ = tuple((name, c_size_t) for name in ("size", "kernels", "arena_bytes", "live_bytes", "weight_bytes"))
+    _fields_ = (
+        *((name, c_size_t) for name in ("size", "kernels", "arena_bytes", "live_bytes", "weight_bytes")),
+        *((name, ctypes.c_double) for name in ("copy_in_ms", "execute_ms", "copy_out_ms")),
+        ("specialised", c_int),
+        ("captured", c_int),
+    )
+
+
+class Needs(ctypes.Structure):
+    _fields_ = tuple((name, c_size_t) for name in ("size", "model_bytes", "session_bytes"))
 
 
 class Port(NamedTuple):
@@ -109,6 +132,16 @@ SIGNATURES = {
     "session_destroy": (None, c_void_p),
     "session_prepare": (c_int, *RUN_ARGUMENTS),
     "session_run": (c_int, *RUN_ARGUMENTS),
+    "session_start": (c_int, *RUN_ARGUMENTS),
+    "session_finish": (c_int, c_void_p, POINTER(Tensor), c_size_t),
+    "session_set_outputs": (c_int, c_void_p, POINTER(c_char_p), c_size_t),
+    "session_stream": (c_void_p, c_void_p),
+    "session_set_stream": (c_int, c_void_p, c_void_p),
+    "session_wait": (c_int, c_void_p, c_void_p),
+    "session_wait_event": (c_int, c_void_p, c_void_p),
+    "session_set_timing": (c_int, c_void_p, c_int),
+    "model_build": (c_int, c_void_p, POINTER(Needs)),
+    "model_specialise": (c_int, c_void_p, POINTER(Tensor), c_size_t),
     "session_stats": (c_int, c_void_p, POINTER(Stats)),
 }
 
@@ -167,11 +200,14 @@ def inspect(source):
         ctypes.CDLL(None).free(made)
 
 
-def make_options(device="cpu", precision="default", dims=None, threads=0):
+def make_options(device="cpu", precision="default", dims=None, threads=0, plugins=(), **fields):
     """A stoker_options. `dims` maps a name to a number or to (min, opt, max)."""
     ranges = [Dim(name.encode(), *((n, n, n) if isinstance(n, int) else n)) for name, n in (dims or {}).items()]
     table = (Dim * len(ranges))(*ranges)
-    return Options(ctypes.sizeof(Options), device.encode(), PRECISIONS[precision], table, len(ranges), threads)
+    fields |= {"plugins": (c_char_p * len(plugins))(*map(os.fsencode, plugins)), "plugin_count": len(plugins)}
+    return Options(
+        ctypes.sizeof(Options), device.encode(), PRECISIONS[precision], table, len(ranges), threads, **fields
+    )
 
 
 class Handle:
@@ -199,9 +235,12 @@ class Model(Handle):
     destroy = "stoker_model_destroy"
     own_session = None
 
-    def __init__(self, source, device="cpu", precision="default", dims=None, threads=0):
+    def __init__(self, source, device="cpu", precision="default", dims=None, threads=0, **more):
         self.handle = c_void_p()
-        options = make_options(device, precision, dims, threads)
+        log = self.log = []
+        options = self.options = make_options(
+            device, precision, dims, threads, log=LOG(lambda _, level, line: log.append(text(line))), **more
+        )
         with model_path(source) as path:
             check(library().stoker_model_load(path, byref(options), byref(self.handle)))
         self.inputs = self.ports(library().stoker_model_inputs)
@@ -221,6 +260,15 @@ class Model(Handle):
     def metadata(self, key):
         value = library().stoker_model_metadata(self.handle, key.encode())
         return None if value is None else value.decode()
+
+    def build(self):
+        needs = Needs(ctypes.sizeof(Needs))
+        check(library().stoker_model_build(self.handle, needs))
+        return needs
+
+    @property
+    def builds(self):
+        return [line for line in self.log if line.startswith("building")]
 
     def session(self):
         return Session(self)
@@ -279,8 +327,16 @@ class Session(Handle):
 
     def __init__(self, model):
         self.model_handle, self.output_count = model.handle, len(model.outputs)
+        self.callbacks = model.options  # which the library calls as long as a session lives
         self.handle = c_void_p()
         check(library().stoker_session_create(model.handle, byref(self.handle)))
+
+    def call(self, name, *arguments):
+        check(getattr(library(), f"stoker_session_{name}")(self.handle, *arguments))
+
+    def set_outputs(self, names):
+        self.call("set_outputs", (c_char_p * len(names))(*(name.encode() for name in names)), len(names))
+        self.output_count = len(names)
 
     def prepare(self, tensors):
         outputs = (Tensor * self.output_count)()

@@ -255,7 +255,6 @@ SHARED, OWN = {"b": (1, 5, 1, 4), "s": (1, 5, 3)}, {"b": (1, 5, 3, 4), "s": (1, 
         (batched(DYNAMIC, SHARED | {"s": scores(1, 5, 3, dtype=np.float16)}, 3, scoreBits=8), "scoreBits is 8"),
         (plugin(MMDEPLOY, SHARED, num_classes=3, keep_topk=-1), "keep_topk is -1"),
         (plugin(MMCV, {"b": (5, 4), "s": (5,)}, offset=2), "offset is 2"),
-        (Case(f"k = {MMCV}<iou_threshold=0.5>(b, s); Gather(b, k)", b=(5, 4), s=(5,)), "Gather .*depends on the data"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

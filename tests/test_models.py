@@ -83,3 +83,25 @@ def test_the_number_of_threads_does_not_change_a_result(material):
     path, photo = material / "models" / "yolox_nano.onnx", photos_for(TRAINED["yolox_nano"], material)
     alone, together = (binding.run(path, {"images": photo}, threads=threads)["output"] for threads in (1, 5))
     np.testing.assert_array_equal(alone, together)
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("yunet_n_dynamic", [(640, 576), (320, 448), (608, 512)]),
+        ("ch_ppocr_mobile_v2.0_cls_infer", [(192, 48), (77, 32), (150, 48)]),
+    ],
+)
+def test_a_trained_model_is_right_in_a_flexible_build(material, name, sizes, precision):
+    path = material / "models" / f"{name}.onnx"
+    oracle = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    with binding.Model(path, "cuda", precision) as model:
+        for turn, (width, height) in enumerate(sizes):
+            inputs = {model.inputs[0].name: photos_for(TRAINED[name]._replace(width=width, height=height), material)}
+            found = model.run(inputs, "gpu")
+            assert model.stats().specialised == (turn == 0), model.log
+            for array, wanted in zip(found.values(), oracle.run(None, inputs), strict=True):
+                assert relative_l2(array, wanted) <= max(TOLERANCES[precision], 1e-3)

@@ -129,6 +129,38 @@ def test_outputs_have_their_true_length_and_outlive_the_model(tmp_path, device):
     assert none["y"].shape == (0, 3)
 
 
+def test_some_outputs_can_be_asked_for_or_given_memory(tmp_path, device):
+    case = Case("a = Neg(x); b = Abs(x); c = NonZero(x)", x=[[0.0, -2.0], [3.0, 0.0]])
+    model, expected = stoker.load(saved(tmp_path, case.model()), device), case.expected()
+    assert_close(model.run(case.inputs, ["c", "a"]), {name: expected[name] for name in "ca"})
+    b, c = np.empty((2, 2), np.float32), np.empty((2, 4), np.int64)
+    found = model.run(case.inputs, {"a": None, "b": b, "c": c})
+    assert_close(found, expected)
+    assert found["b"] is b
+    assert np.shares_memory(found["c"], c)
+    for outputs, message in [
+        ([], "no output is asked for"),
+        ("z", "no output 'z'; it has 'a', 'b', 'c'"),
+        ({"b": b.T}, "must be a contiguous array"),
+        ({"b": c}, r"output 'b' needs float32 of shape \(2, 2\)"),
+    ]:
+        with pytest.raises(stoker.Error, match=message):
+            model.run(case.inputs, outputs)
+    assert_close(model.run(case.inputs), expected)
+
+
+def test_a_model_is_built_ahead_saved_and_logged(tmp_path, device, caplog):
+    case = Case("Neg(x)", x=(3,))
+    with caplog.at_level("INFO", "stoker"):
+        model = stoker.load(saved(tmp_path, case.model("free")), device, dims={"x0": (1, 2, 8)})
+        assert (model.build().session_bytes > 0) == (device == "cuda")
+        model.specialise(case.inputs)
+    assert caplog.messages[0].startswith(f"running on {model.device}")
+    assert [caplog.messages[1], caplog.messages[-1]] == ["building for x[2]", "building for x[3]"]
+    model.save(tmp_path / "m.stoker")
+    assert_close(stoker.load(tmp_path / "m.stoker", device).run(case.inputs), case.expected())
+
+
 def test_threads_share_a_model(tmp_path, device):
     model = stoker.load(saved(tmp_path, AFFINE.model()), device)
     inputs = [{"x": AFFINE.inputs["x"] + i} for i in range(100)]

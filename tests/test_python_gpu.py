@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import binding
 import stoker
+from driver import emulator_count
 from graphs import Case, assert_close
 from test_python import AFFINE, NMS, every_type, run_script, saved
 
@@ -85,10 +87,6 @@ def address(tensor):
     return DLTensor.from_address(capsule_pointer(capsule, b"dltensor")).data
 
 
-def emulator_count(name):
-    return getattr(ctypes.CDLL("libcuda.so.1"), f"emulator_{name}")() if binding.EMULATED else 0
-
-
 def test_o1_gpu_tensors_keep_their_types(tmp_path, on_gpu):
     case = every_type()
     model = stoker.load(saved(tmp_path, case.model()), "cuda")
@@ -106,12 +104,11 @@ def test_o1_gpu_tensors_keep_their_types(tmp_path, on_gpu):
         model.run(case.inputs | {"scalar": on_gpu(np.uint64(1))})
 
 
-def test_o2_gpu_views_are_right_or_refused(affine, on_gpu):
+def test_o2_gpu_views_give_the_result_of_their_values(affine, on_gpu):
     for given in (on_gpu(X, offset=1), on_gpu(X, offset=4), on_gpu(X, strides=(60, 20, 5, 1))):
         assert_close({"y": affine.run({"x": given})["y"].numpy()}, AFFINE.expected())
-    channels_last = on_gpu(X, strides=(60, 1, 15, 3))
-    with pytest.raises(stoker.Error, match="input 'x' is a strided view on the GPU"):
-        affine.run({"x": channels_last})
+    channels_last = on_gpu(X.transpose(0, 2, 3, 1).reshape(X.shape), strides=(60, 1, 15, 3))
+    assert_close({"y": affine.run({"x": channels_last})["y"].numpy()}, AFFINE.expected())
     channels_last.contiguous = lambda: on_gpu(-X)
     assert_close({"y": affine.run({"x": channels_last})["y"].numpy()}, {"y": -X * W + B})
 
@@ -209,9 +206,8 @@ def test_o2_torch_views_give_the_result_of_their_values(affine, torch):
             y = affine.run({"x": view})["y"]
             assert isinstance(y, stoker.Tensor if x.is_cuda else np.ndarray)
             assert_close({"y": np.asarray(y)}, {"y": view.cpu().numpy() * W + B})
-        for wrong, message in [(x.bfloat16(), "input 'x'"), (x.clone().requires_grad_(), "detach")]:
-            with pytest.raises(stoker.Error, match=message):
-                affine.run({"x": wrong})
+        with pytest.raises(stoker.Error, match="input 'x'"):
+            affine.run({"x": x.bfloat16()})
 
 
 @pytest.mark.heavy
@@ -246,6 +242,123 @@ def test_threads_with_their_own_torch_streams_share_a_model(affine, torch):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(0, 400, 100)))
+
+
+@pytest.mark.heavy
+def test_outputs_go_into_torchs_tensors(tmp_path, affine, torch):
+    x = torch.from_numpy(X).cuda()
+    y = torch.empty_like(x)
+    assert affine.run({"x": x}, {"y": y})["y"] is y
+    assert_close({"y": y.cpu().numpy()}, AFFINE.expected())
+    for wrong, message in [(y.half(), "needs float32 of shape"), (y.transpose(2, 3), "not contiguous"), (x, "shares")]:
+        with pytest.raises(stoker.Error, match=message):
+            affine.run({"x": x}, {"y": wrong})
+    room = torch.zeros(3, 3, dtype=torch.int64, device="cuda")
+    kept = stoker.load(saved(tmp_path, NMS.model()), "cuda").run(NMS.inputs, {"y": room})["y"]
+    assert_close({"y": kept.cpu().numpy()}, NMS.expected())
+
+
+@pytest.mark.heavy
+def test_runs_join_a_graph_that_torch_captures(affine, torch):
+    x, graph = torch.zeros(X.shape, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # with no run before it, so the build happens inside the capture
+        once = affine.run({"x": x + 1})["y"]
+        y = torch.from_dlpack(affine.run({"x": once})["y"]) * 2
+    del once
+    for shift in range(3):
+        x.copy_(torch.from_numpy(X + shift))
+        affine.run({"x": x})
+        graph.replay()
+        assert_close({"y": y.cpu().numpy()}, {"y": (((X + shift + 1) * W + B) * W + B) * 2})
+
+
+@pytest.mark.heavy
+def test_j4_nms_takes_turns_with_torchs_sort(tmp_path, torch):
+    model = stoker.load(saved(tmp_path, NMS.model()), "cuda")
+    inputs, expected = {name: torch.from_numpy(array).cuda() for name, array in NMS.inputs.items()}, NMS.expected()
+    for _ in range(50):
+        order = torch.randperm(100_000, device="cuda").sort().values
+        assert_close({"y": model.run(inputs)["y"].numpy()}, expected)
+        assert torch.equal(order, torch.arange(100_000, device="cuda"))
+
+
+@pytest.mark.heavy
+def test_m2_another_thread_may_wait_for_the_device_during_a_build(tmp_path, torch, monkeypatch):
+    monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("STOKER_TUNING", "full:4")
+    case, done = Case("a = Conv(x, W); Relu(a)", x=(1, 16, 12, 12), W=(16, 16, 3, 3)), threading.Event()
+
+    def disturb():
+        waits = 0
+        while not done.is_set():
+            torch.cuda.synchronize()
+            waits += 1
+        return waits
+
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(1) as pool:
+        waits = pool.submit(disturb)
+        try:
+            model = stoker.load(saved(tmp_path, case.model()), "cuda")
+            results = [model.run(case.inputs) for _ in range(20)]
+        finally:
+            done.set()
+    assert waits.result() > 20
+    for found in results:
+        assert_close(found, case.expected(), 5e-3)
+
+
+@pytest.mark.heavy
+def test_k2_nvjpeg_never_overwrites_a_picture_that_a_slow_run_still_reads(material, torch):
+    """Long kernels on another stream hold up Stoker's, while the next pictures are decoded into the same memory."""
+    pictures = [path.read_bytes() for path in sorted(material.glob("photos/skimage*.jpg"))]
+    detector = stoker.Detector(material / "models/yolox_nano.onnx", "yolox", device="cuda", decoder="nvjpeg", threads=2)
+    expected, load = detector.detect(pictures), torch.randn(4096, 4096, device="cuda")
+    assert len({str(result) for result in expected}) == len(pictures)
+    for order in np.random.default_rng(0).integers(0, len(pictures), (20, 10)):
+        for _ in range(10):
+            torch.mm(load, load)
+        assert detector.detect([pictures[i] for i in order]) == [expected[i] for i in order]
+
+
+ANY_ORDER = """
+import ctypes, sys
+import numpy as np, stoker, torch
+
+cuda, models = ctypes.CDLL("libcuda.so.1"), []
+
+def current():
+    context = ctypes.c_void_p()
+    cuda.cuCtxGetCurrent(ctypes.byref(context))
+    return context.value
+
+def use_stoker():
+    before = current()
+    models.append(stoker.load(sys.argv[1], "cuda"))
+    for model in models:
+        assert model.run({"x": np.float32([1, 2])})["y"].tolist() == [-1, -2]
+    assert current() == before
+
+def use_torch():
+    assert torch.ones(4, device="cuda").sum().item() == 4
+
+def make_context():
+    assert cuda.cuInit(0) == 0 and cuda.cuCtxCreate_v4(ctypes.byref(ctypes.c_void_p()), None, 0, 0) == 0
+    use_stoker()
+    assert cuda.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p())) == 0
+
+for letter in sys.argv[2]:
+    {"s": use_stoker, "t": use_torch, "c": make_context}[letter]()
+use_stoker()
+use_torch()
+assert np.asarray(models[0].run({"x": torch.ones(2, device="cuda")})["y"]).tolist() == [-1, -1]
+"""
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("order", ["stc", "sct", "tsc", "tcs", "cst", "cts"])
+def test_j1_stoker_torch_and_a_new_context_in_any_order(tmp_path, order):
+    run_script(ANY_ORDER, saved(tmp_path, Case("Neg(x)", x=(2,)).model()), order)
 
 
 TORCH_FORK = """

@@ -80,6 +80,17 @@ def test_sessions_on_threads_share_a_model(block, device):
         list(pool.map(work, range(4)))
 
 
+def test_four_threads_give_the_bytes_of_one_session(tmp_path, device):
+    """`.ci/run` repeats this under ThreadSanitizer."""
+    model = BLOCK.model("free")
+    del model.graph.output[1:]
+    for axis, length in enumerate(BLOCK.inputs["x"].shape[1:], 1):
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_value = length
+    model.graph.output[0].name = "p"
+    onnx.save(model, tmp_path / "m.onnx")
+    assert program("threads", tmp_path / "m.onnx", device) == [4]
+
+
 def test_any_order_of_more_shapes_than_are_kept_gives_fresh_results():
     def work(seed):
         with model.session() as session:

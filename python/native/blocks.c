@@ -4,7 +4,7 @@
 // Enough for a loop over every set of shapes that a session stays ready for.
 enum { IDLE_PER_OUTPUT = 8 };
 
-static void free_blocks(Block *block) {
+void blocks_free(Block *block) {
     for (Block *next; block; block = next) {
         next = block->next;
         WITHOUT_GIL(stoker_gpu_free(block->session->model, block->tensor.data));
@@ -17,19 +17,22 @@ void blocks_trim(Session *session, size_t kept) {
     for (size_t i = 0; i < kept && *link; i++) link = &(*link)->next;
     Block *rest = *link;
     *link = nullptr; // before other threads get the GIL
-    free_blocks(rest);
+    blocks_free(rest);
 }
 
 static void give_back(PyObject *capsule) {
     Block *block = PyCapsule_GetPointer(capsule, BLOCK_CAPSULE);
     Session *session = block->session;
     PyObject *owner = block->owner;
-    if (block->reusable) {
+    if (block->captured) {
+        block->next = session->captured;
+        session->captured = block;
+    } else if (block->reusable) {
         block->next = session->idle;
         session->idle = block;
         blocks_trim(session, IDLE_PER_OUTPUT * session->output_count);
     } else {
-        free_blocks(block);
+        blocks_free(block);
     }
     Py_DECREF(owner);
 }
@@ -72,7 +75,7 @@ PyObject *block_take(PyObject *owner, size_t bytes, Block **block) {
     if (capsule)
         (*block)->owner = Py_NewRef(owner);
     else
-        free_blocks(*block);
+        blocks_free(*block);
     return capsule;
 }
 

@@ -51,20 +51,50 @@ PyObject *native_is_dense(PyObject *, PyObject *arguments) {
     return tensor ? PyBool_FromLong(is_dense(tensor)) : nullptr;
 }
 
-bool dlpack_read(PyObject *capsule, stoker_tensor *tensor) {
+// A consumer renames the capsule when it takes the tensor over.
+static void destroy_unused(PyObject *capsule) {
+    if (PyCapsule_IsValid(capsule, LEGACY)) {
+        DLManagedTensor *tensor = PyCapsule_GetPointer(capsule, LEGACY);
+        tensor->deleter(tensor);
+    } else if (PyCapsule_IsValid(capsule, VERSIONED)) {
+        DLManagedTensorVersioned *tensor = PyCapsule_GetPointer(capsule, VERSIONED);
+        if (tensor->deleter) tensor->deleter(tensor);
+    }
+}
+
+// This takes a tenth of the time of __dlpack__(), and tells which stream the producer works on.
+PyObject *native_exchange(PyObject *, PyObject *arguments) {
+    PyObject *table, *object;
+    int ordinal;
+    if (!PyArg_ParseTuple(arguments, "OOi", &table, &object, &ordinal)) return nullptr;
+    const DLPackExchangeAPI *api = PyCapsule_GetPointer(table, "dlpack_exchange_api");
+    if (!api) return nullptr;
+    if (api->major != DL_MAJOR) return Py_NewRef(Py_None);
+    DLManagedTensorVersioned *managed;
+    if (api->take(object, &managed)) return nullptr;
+    PyObject *capsule = PyCapsule_New(managed, VERSIONED, destroy_unused), *result = nullptr;
+    void *stream = nullptr;
+    if (capsule && (managed->dl_tensor.device_type != DL_CUDA || managed->dl_tensor.device_id != ordinal))
+        result = Py_NewRef(Py_None);
+    else if (capsule && !api->current_stream(DL_CUDA, ordinal, &stream))
+        result = Py_BuildValue("ON", capsule, PyLong_FromVoidPtr(stream));
+    Py_XDECREF(capsule);
+    return result;
+}
+
+bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor) {
     const DLTensor *given = tensor_in(capsule);
     if (!given) return false;
-    if (!is_dense(given))
-        return refuse(STOKER_UNSUPPORTED, "input '%s' is a strided view on the GPU: pass a contiguous copy of it",
-                      tensor->name);
+    if (written && PyCapsule_IsValid(capsule, VERSIONED) &&
+        ((const DLManagedTensorVersioned *)PyCapsule_GetPointer(capsule, VERSIONED))->flags & DL_READ_ONLY)
+        return refuse(STOKER_INVALID, "output '%s' is read-only", tensor->name);
+    if (written && !is_dense(given)) return refuse(STOKER_INVALID, "output '%s' is not contiguous", tensor->name);
     const stoker_type type = type_of(given->dtype);
     void *data = (void *)((uintptr_t)given->data + given->byte_offset);
-    *tensor = (stoker_tensor){tensor->name, type, given->ndim, .memory = STOKER_GPU, data, stoker_type_size(type)};
+    // DLPack does not tell the size of the memory, which holds every element by its contract.
+    *tensor = (stoker_tensor){tensor->name, type, given->ndim, .memory = STOKER_GPU, data, SIZE_MAX, given->strides};
     // The library refuses a higher rank, and an unknown type.
-    for (int axis = 0; axis < given->ndim && axis < STOKER_MAX_RANK; axis++) {
-        tensor->shape[axis] = given->shape[axis];
-        tensor->bytes *= (size_t)given->shape[axis];
-    }
+    for (int axis = 0; axis < given->ndim && axis < STOKER_MAX_RANK; axis++) tensor->shape[axis] = given->shape[axis];
     return true;
 }
 
@@ -85,7 +115,8 @@ typedef struct {
 static void end_loan(Loan *loan) {
     if (Py_IsInitialized()) {
         const PyGILState_STATE state = PyGILState_Ensure();
-        if (loan->stream && stoker_session_wait(loan->block->session->session, loan->stream) != STOKER_OK)
+        if (loan->stream && !loan->block->captured &&
+            stoker_session_wait(loan->block->session->session, loan->stream) != STOKER_OK)
             loan->block->reusable = false;
         Py_DECREF(loan->capsule);
         PyGILState_Release(state);
@@ -95,12 +126,6 @@ static void end_loan(Loan *loan) {
 
 static void delete_legacy(DLManagedTensor *tensor) { end_loan(tensor->manager_ctx); }
 static void delete_versioned(DLManagedTensorVersioned *tensor) { end_loan(tensor->manager_ctx); }
-
-// A consumer renames the capsule when it takes the tensor over.
-static void destroy_unused(PyObject *capsule) {
-    if (PyCapsule_IsValid(capsule, LEGACY)) delete_legacy(PyCapsule_GetPointer(capsule, LEGACY));
-    if (PyCapsule_IsValid(capsule, VERSIONED)) delete_versioned(PyCapsule_GetPointer(capsule, VERSIONED));
-}
 
 PyObject *native_export(PyObject *, PyObject *arguments) {
     PyObject *capsule;

@@ -37,3 +37,15 @@ typedef struct DLManagedTensorVersioned {
     uint64_t flags;
     DLTensor dl_tensor;
 } DLManagedTensorVersioned;
+
+enum { DL_READ_ONLY = 1 }; // a flag
+
+// In a capsule named "dlpack_exchange_api", which is a tensor type's `__dlpack_c_exchange_api__`. Its calls give 0, or
+// else raise.
+typedef struct {
+    uint32_t major, minor;
+    void *older, *allocate;
+    int (*take)(void *object, DLManagedTensorVersioned **tensor); // with no ordering of streams
+    void *give, *view;
+    int (*current_stream)(int32_t device_type, int32_t device_id, void **stream);
+} DLPackExchangeAPI;

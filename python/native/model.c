@@ -2,11 +2,22 @@
 #include "native.h"
 
 bool read_options(PyObject *tuple, stoker_options *options) {
-    *options = (stoker_options){.size = sizeof *options};
+    *options = (stoker_options){.size = sizeof *options, .log = log_to_python};
     int precision;
-    PyObject *ranges;
-    if (!PyArg_ParseTuple(tuple, "siO!i", &options->device, &precision, &PyTuple_Type, &ranges, &options->threads))
+    PyObject *ranges, *paths;
+    unsigned long long context;
+    if (!PyArg_ParseTuple(tuple, "siO!iO!K", &options->device, &precision, &PyTuple_Type, &ranges, &options->threads,
+                          &PyTuple_Type, &paths, &context))
         return false;
+    options->context = (void *)(uintptr_t)context;
+    options->plugin_count = (size_t)PyTuple_Size(paths);
+    const char **plugins = (const char **)PyMem_Calloc(options->plugin_count, sizeof *plugins);
+    options->plugins = plugins;
+    if (!plugins) return PyErr_NoMemory();
+    for (size_t i = 0; i < options->plugin_count; i++) {
+        plugins[i] = PyBytes_AsString(PyTuple_GetItem(paths, (Py_ssize_t)i));
+        if (!plugins[i]) return false;
+    }
     options->precision = (stoker_precision)precision;
     options->dim_count = (size_t)PyTuple_Size(ranges);
     stoker_dim *dims = PyMem_Calloc(options->dim_count, sizeof *dims);
@@ -19,6 +30,11 @@ bool read_options(PyObject *tuple, stoker_options *options) {
         dims[i] = (stoker_dim){name, min, opt, max};
     }
     return true;
+}
+
+void free_options(const stoker_options *options) {
+    PyMem_Free((void *)options->dims);
+    PyMem_Free((void *)options->plugins);
 }
 
 PyObject *describe_device(const stoker_model *model) {
@@ -58,7 +74,7 @@ PyObject *native_load(PyObject *, PyObject *arguments) {
         WITHOUT_GIL(status = stoker_model_load(path, &options, &model));
         (void)succeeded(status);
     }
-    PyMem_Free((void *)options.dims);
+    free_options(&options);
     PyObject *capsule = model ? PyCapsule_New(model, MODEL_CAPSULE, destroy_model) : nullptr;
     if (!capsule) {
         stoker_model_destroy(model);
@@ -74,4 +90,25 @@ PyObject *native_metadata(PyObject *, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "Os", &capsule, &key)) return nullptr;
     const stoker_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
     return model ? text_or_none(stoker_model_metadata(model, key)) : nullptr;
+}
+
+PyObject *native_build(PyObject *, PyObject *arguments) {
+    stoker_model *model = PyCapsule_GetPointer(arguments, MODEL_CAPSULE);
+    if (!model) return nullptr;
+    stoker_needs needs = {sizeof needs};
+    stoker_status status;
+    WITHOUT_GIL(status = stoker_model_build(model, &needs));
+    return succeeded(status) ? Py_BuildValue("nn", (Py_ssize_t)needs.model_bytes, (Py_ssize_t)needs.session_bytes)
+                             : nullptr;
+}
+
+PyObject *native_save(PyObject *, PyObject *arguments) {
+    PyObject *capsule;
+    const char *path;
+    if (!PyArg_ParseTuple(arguments, "Oy", &capsule, &path)) return nullptr;
+    const stoker_model *model = PyCapsule_GetPointer(capsule, MODEL_CAPSULE);
+    if (!model) return nullptr;
+    stoker_status status;
+    WITHOUT_GIL(status = stoker_model_save(model, path));
+    return succeeded(status) ? Py_NewRef(Py_None) : nullptr;
 }

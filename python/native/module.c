@@ -1,7 +1,7 @@
 // The module itself, its exception, and the conversions that its functions share.
 #include "native.h"
 
-static PyObject *error_class, *numpy_empty, *dtypes[TYPE_LIMIT];
+static PyObject *error_class, *logger, *numpy_empty, *dtypes[TYPE_LIMIT];
 
 bool refuse(stoker_status status, const char *format, ...) {
     static const char *const kinds[] = {[STOKER_INVALID] = "invalid",
@@ -20,6 +20,15 @@ bool refuse(stoker_status status, const char *format, ...) {
 }
 
 bool succeeded(stoker_status status) { return status == STOKER_OK || refuse(status, "%s", stoker_last_error()); }
+
+void log_to_python(void *, stoker_level level, const char *message) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result =
+        PyObject_CallMethod(logger, level == STOKER_LOG_INFO ? "info" : "warning", "sN", "%s", text_or_none(message));
+    if (!result) PyErr_WriteUnraisable(logger);
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+}
 
 PyObject *text_or_none(const char *text) {
     return text ? PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "surrogateescape") : Py_NewRef(Py_None);
@@ -80,7 +89,11 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
                                       {"metadata", native_metadata, METH_VARARGS},
                                       {"open_session", native_open_session, METH_O},
                                       {"run", native_run, METH_VARARGS},
+                                      {"build", native_build, METH_O},
+                                      {"specialise", native_specialise, METH_VARARGS},
+                                      {"save", native_save, METH_VARARGS},
                                       {"is_dense", native_is_dense, METH_O},
+                                      {"exchange", native_exchange, METH_VARARGS},
                                       {"export", native_export, METH_VARARGS},
                                       {"download", native_download, METH_O},
                                       {"decode", native_decode, METH_VARARGS},
@@ -90,7 +103,8 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
                                       {}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "stoker._native", nullptr, -1, functions};
     error_class = import_from("stoker._error", "Error");
-    numpy_empty = error_class ? import_from("numpy", "empty") : nullptr;
+    logger = error_class ? import_from("stoker._error", "LOGGER") : nullptr;
+    numpy_empty = logger ? import_from("numpy", "empty") : nullptr;
     PyObject *types = numpy_empty ? make_dtypes() : nullptr;
     PyObject *module = types ? PyModule_Create(&definition) : nullptr;
     if (module && (PyModule_AddObjectRef(module, "DTYPES", types) < 0 ||

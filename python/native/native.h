@@ -40,8 +40,11 @@ PyObject *tuple_of(const void *items, size_t count, size_t size, PyObject *(*mak
 // An uninitialised NumPy array. `*data` is its memory.
 PyObject *new_array(stoker_type type, int rank, const int64_t *shape, void **data);
 
-// Reads the tuple of _options.model_options(). Free `options->dims` with PyMem_Free(), even after a failure.
+// Reads the tuple of _options.model_options(). Call free_options(), even after a failure.
 bool read_options(PyObject *tuple, stoker_options *options);
+void free_options(const stoker_options *options);
+// Passes the library's lines to the logger "stoker".
+stoker_log log_to_python;
 // The name and the detail of a model's device.
 PyObject *describe_device(const stoker_model *model);
 
@@ -50,8 +53,11 @@ typedef struct Block Block;
 typedef struct {
     stoker_model *model; // which `session` keeps alive
     stoker_session *session;
-    size_t output_count;
-    Block *idle; // the latest used first
+    size_t output_count; // the model's
+    bool subset;         // the session was last set to some of them
+    void *stream;        // and to this stream
+    Block *idle;         // the latest used first
+    Block *captured;     // a graph of the user's may write these for as long as the session lives
 } Session;
 
 // GPU memory for one output. A block in use keeps its session alive, and then goes back to that session's idle ones.
@@ -59,7 +65,7 @@ struct Block {
     stoker_tensor tensor;
     Session *session;
     PyObject *owner; // the session's capsule, while the block is in use
-    bool reusable;
+    bool reusable, captured;
     Block *next;
 };
 
@@ -67,10 +73,12 @@ struct Block {
 PyObject *block_take(PyObject *owner, size_t bytes, Block **block);
 // Frees a session's idle blocks, but for the latest `kept`.
 void blocks_trim(Session *session, size_t kept);
+void blocks_free(Block *list);
 
-// Describes the dense GPU tensor in a DLPack capsule, which stays the producer's. `tensor->name` must be set.
-bool dlpack_read(PyObject *capsule, stoker_tensor *tensor);
+// Describes the GPU tensor in a DLPack capsule, which stays the producer's. `tensor->name` must be set.
+bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor);
 
 typedef PyObject *Function(PyObject *module, PyObject *arguments);
-Function native_load, native_metadata, native_open_session, native_run, native_is_dense, native_export, native_download,
-    native_decode, native_load_vision, native_set_limits, native_run_vision;
+Function native_load, native_metadata, native_open_session, native_run, native_build, native_specialise, native_save,
+    native_is_dense, native_exchange, native_export, native_download, native_decode, native_load_vision,
+    native_set_limits, native_run_vision;

@@ -44,7 +44,7 @@ PyObject *native_load_vision(PyObject *, PyObject *arguments) {
         WITHOUT_GIL(status = (detector ? stoker_detector_load : stoker_classifier_load)(path, &options, &vision));
         (void)succeeded(status);
     }
-    PyMem_Free((void *)model.dims);
+    free_options(&model);
     PyObject *capsule = vision ? PyCapsule_New(vision, VISION_CAPSULE, destroy_vision) : nullptr;
     if (capsule) return Py_BuildValue("NN", capsule, describe_device(stoker_vision_model(vision)));
     stoker_vision_destroy(vision);

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ._error import Error
-from ._model import Model, Port, load
+from ._model import Model, Needs, Port, load
 from ._native import VERSION
 from ._tensor import Tensor
 from ._vision import Classes, Classifier, Detection, Detections, Detector, Failure, Prediction, decode
@@ -24,6 +24,7 @@ __all__ = [
     "Error",
     "Failure",
     "Model",
+    "Needs",
     "Port",
     "Prediction",
     "Tensor",

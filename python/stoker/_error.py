@@ -1,8 +1,11 @@
-"""The package's exception, which the extension raises too."""
+"""How the library reports: its exception and its logger."""
 
+import logging
 from typing import Literal
 
 Kind = Literal["invalid", "unsupported", "io", "no_memory", "device"]
+
+LOGGER = logging.getLogger("stoker")
 
 
 class Error(Exception):

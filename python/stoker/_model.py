@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +28,20 @@ def make_port(port: _native.Port) -> Port:
     return Port(name, _native.DTYPES[number], tuple(free or n for n, free in zip(extents, names, strict=True)))
 
 
+class Needs(NamedTuple):
+    """Upper bounds of the GPU memory that a model takes, and that each thread which runs it adds, outputs aside."""
+
+    model_bytes: int
+    session_bytes: int
+
+
+def shortened(memory: Any, shape: tuple[int, ...]) -> Any:
+    """The result at the start of memory that had room for more."""
+    return memory.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+
 class Model:
-    """An ONNX file, ready to run; see load(). Threads may share it, and their runs overlap."""
+    """An ONNX or engine file, ready to run; see load(). Threads may share it, and their runs overlap."""
 
     device: str
     """Either "cpu" or "cuda:N"."""
@@ -40,6 +53,7 @@ class Model:
         self.inputs = tuple(map(make_port, inputs))
         self.outputs = tuple(map(make_port, outputs))
         self._output_names = [port.name for port in self.outputs]
+        self._ordinal = int(self.device.partition(":")[2] or -1)
         # Sessions and their streams. A run takes one for itself, so there are as many as have run at once.
         self._idle: list[tuple[_native.Session, int]] = []
 
@@ -50,37 +64,78 @@ class Model:
         """The value of one of the file's metadata properties."""
         return _native.metadata(self._model, key)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Runs the model and waits for it. The first run with new shapes builds their kernels.
+    def build(self) -> Needs:
+        """Builds now all that runs within the ranges of `dims` need. Every free dimension must have one."""
+        return Needs(*_native.build(self._model))
 
-        An input is a NumPy array or any DLPack tensor, of the type that the file declares. The outputs come by name,
-        in the file's order: as NumPy arrays, or as stoker.Tensor if any input is on the GPU.
+    def specialise(self, inputs: Mapping[str, Any]) -> None:
+        """Gives inputs shaped like these tuned kernels of their own, as the `opt` shape has."""
+        session, stream = _native.open_session(self._model)
+        _native.specialise(session, [make_feed(name, value, self._ordinal, stream) for name, value in inputs.items()])
+
+    def save(self, path: Path) -> None:
+        """Writes an engine file, with the kernels that have been built."""
+        _native.save(self._model, path_bytes(path))
+
+    def run(
+        self, inputs: Mapping[str, Any], outputs: Iterable[str] | Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Runs the model and waits for it. The first run builds its kernels.
+
+        An input is a NumPy array or any DLPack tensor, of the type that the file declares. The outputs come by name:
+        as NumPy arrays, or as stoker.Tensor if any input is on the GPU. `outputs` lists the ones that are wanted, or
+        maps them to tensors of your own to write into, with None for one that Stoker is to allocate.
         """
         try:
             items = inputs.items()
         except AttributeError:
             names = [port.name for port in self.inputs]
             raise TypeError(f"run() takes a dict of the inputs {names}, not {type(inputs).__name__}") from None
+        if outputs is not None and not isinstance(outputs, Mapping):
+            outputs = dict.fromkeys([outputs] if isinstance(outputs, str) else outputs)
         try:
             session, stream = self._idle.pop()
         except IndexError:
             session, stream = _native.open_session(self._model)
         try:
-            results = _native.run(session, [make_feed(name, value, self.device, stream) for name, value in items])
+            feeds = [make_feed(name, value, self._ordinal, stream) for name, value in items]
+            results = _native.run(session, feeds, None if outputs is None else self._targets(outputs, stream))
         finally:
             self._idle.append((session, stream))
-        outputs: dict[str, Any] = {}
-        for i, result in enumerate(results):
-            outputs[self._output_names[i]] = Tensor(*result, self.device) if isinstance(result, tuple) else result
-        return outputs
+        found = dict(outputs or ())
+        for name, result in zip(outputs or self._output_names, results, strict=True):
+            if not isinstance(result, tuple):
+                found[name] = found[name] if result is None else result
+            elif len(result) == 4:
+                found[name] = Tensor(*result, self.device)
+            else:
+                memory, shape = result
+                found[name] = shortened(found[name], shape) if memory is None else shortened(memory, shape).copy()
+        return found
+
+    def _targets(self, outputs: Mapping[str, Any], stream: int) -> list[_native.Feed | bytes]:
+        return [
+            name.encode("utf-8", "surrogateescape")
+            if value is None
+            else make_feed(name, value, self._ordinal, stream, "output")
+            for name, value in outputs.items()
+        ]
 
 
 def load(
-    path: Path, device: str = "auto", precision: Precision = "default", dims: Dims | None = None, threads: int = 0
+    path: Path,
+    device: str = "auto",
+    precision: Precision = "default",
+    dims: Dims | None = None,
+    threads: int = 0,
+    *,
+    plugins: Iterable[Path] = (),
+    context: int = 0,
 ) -> Model:
-    """Reads and checks an ONNX file.
+    """Reads and checks an ONNX file or an engine file.
 
     `device` is "auto", "cpu", "cuda" or "cuda:N". `dims` gives a free dimension one value, or (min, opt, max).
-    `threads` limits the host's threads; 0 is every core.
+    `threads` limits the host's threads; 0 is every core. `plugins` are shared libraries with further operators.
+    `context` is the handle of a CUDA context to work in, in place of the GPU's primary one.
     """
-    return Model(path, model_options(device, precision, dims, threads))
+    return Model(path, model_options(device, precision, dims, threads, plugins, context))

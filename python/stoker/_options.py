@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 import numpy as np
@@ -46,6 +46,12 @@ def dim_range(name: str, given: int | Sequence[int]) -> tuple[str, int, int, int
     return name, least, usual, most
 
 
-def model_options(device: str, precision: Precision, dims: Dims | None, threads: int) -> _native.Options:
+def model_options(
+    device: str, precision: Precision, dims: Dims | None, threads: int, plugins: Iterable[Path] = (), context: int = 0
+) -> _native.Options:
     ranges = tuple(dim_range(name, given) for name, given in (dims or {}).items())
-    return str(device), choice("precision", precision, Precision), ranges, threads  # str() takes a torch.device too
+    if isinstance(plugins, str | os.PathLike):
+        raise TypeError("a list of plugins is needed, even for one: [path]")
+    paths = tuple(map(path_bytes, plugins))
+    # str() takes a torch.device too.
+    return str(device), choice("precision", precision, Precision), ranges, threads, paths, context

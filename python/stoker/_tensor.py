@@ -24,13 +24,19 @@ class Tensor:
     It stays valid through later runs, and after its model is gone.
     """
 
-    __slots__ = ("_block", "device", "dtype", "shape")
+    __slots__ = ("_block", "_capture", "_number", "device", "shape")
 
-    def __init__(self, block: _native.Block, number: int, shape: tuple[int, ...], device: str) -> None:
-        self._block = block
+    def __init__(
+        self, block: _native.Block, number: int, shape: tuple[int, ...], capture: int | None, device: str
+    ) -> None:
+        self._block, self._capture = block, capture
         self.shape = shape
-        self.dtype: np.dtype[Any] = np.dtype(_native.DTYPES[number])
+        self._number = number
         self.device = device
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(_native.DTYPES[self._number])
 
     def __repr__(self) -> str:
         return f"stoker.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device!r})"
@@ -73,36 +79,46 @@ def borrow(tensor: Any, stream: int) -> object:
         return tensor.__dlpack__(stream=stream)
 
 
-def from_dlpack(name: str, tensor: Any, device: str, stream: int) -> object:
-    """A NumPy array of a tensor on the host, or the capsule of one on the model's GPU."""
-    kind, ordinal = tensor.__dlpack_device__()
+def on_gpu(tensor: Any, ordinal: int, stream: int) -> tuple[object, int | None] | None:
+    """The capsule of a tensor on that GPU, and the stream on which it is ready."""
+    if table := getattr(type(tensor), "__dlpack_c_exchange_api__", None):
+        return _native.exchange(table, tensor, ordinal)
+    kind, own = tensor.__dlpack_device__()
+    if kind not in (CUDA, CUDA_MANAGED) or own != ordinal:
+        return None
+    if isinstance(tensor, Tensor):
+        return borrow(tensor, NO_STREAM), tensor._capture
+    return borrow(tensor, stream), stream
+
+
+def on_host(title: str, tensor: Any, ordinal: int) -> NDArray[Any]:
+    kind, own = tensor.__dlpack_device__()
     if kind in (CPU, CUDA_HOST):
         return np.from_dlpack(tensor)
     if kind not in (CUDA, CUDA_MANAGED):
-        raise Error(f"input {name!r} is on DLPack's device type {int(kind)}; expected the CPU or CUDA", "unsupported")
-    if device != f"cuda:{ordinal}":
-        raise Error(f"input {name!r} is on cuda:{ordinal}, but the model runs on {device}")
-    capsule = borrow(tensor, NO_STREAM if isinstance(tensor, Tensor) else stream)
-    # Kernels read dense tensors, and DLPack has no way to ask for one.
-    if not _native.is_dense(capsule) and hasattr(tensor, "contiguous"):
-        return borrow(tensor.contiguous(), stream)
-    return capsule
+        raise Error(f"{title} is on DLPack's device type {int(kind)}; expected the CPU or CUDA", "unsupported")
+    raise Error(f"{title} is on cuda:{own}, but the model runs on {'cpu' if ordinal < 0 else f'cuda:{ordinal}'}")
 
 
-def make_feed(name: str, value: Any, device: str, stream: int) -> _native.Feed:
-    """Changes an input's layout where it must, and never its type."""
+def make_feed(name: str, value: Any, ordinal: int, stream: int, role: str = "input") -> _native.Feed:
+    """Changes an input's layout where it must, and never its type. `ordinal` is the model's GPU, or -1."""
     encoded = name.encode("utf-8", "surrogateescape")
     try:
         if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-            value = from_dlpack(name, value, device, stream)
-            if not isinstance(value, np.ndarray):
-                return encoded, 0, value
+            if found := on_gpu(value, ordinal, stream):
+                # Each pattern of strides needs a build of its own, which a copy by the producer saves.
+                if not _native.is_dense(found[0]) and role == "input" and hasattr(value, "contiguous"):
+                    return make_feed(name, value.contiguous(), ordinal, stream)
+                return encoded, 0, *found
+            value = on_host(f"{role} {name!r}", value, ordinal)
         array = np.asarray(value, order="C")
     except (BufferError, RuntimeError, ValueError) as error:
-        raise Error(f"input {name!r} cannot be read: {error}") from error
+        raise Error(f"{role} {name!r} cannot be read: {error}") from error
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
+    if role == "output" and not (array is value and array.flags.writeable):
+        raise Error(f"output {name!r} must be a contiguous array that can be written")
     number = TYPES.get(array.dtype)
     if number is None:
-        raise Error(f"input {name!r} is {array.dtype}, which no model can take")
-    return encoded, number, array
+        raise Error(f"{role} {name!r} is {array.dtype}, which no model can take")
+    return encoded, number, array, None

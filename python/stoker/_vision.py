@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     precision: Precision
     dims: Dims | None
     threads: int
+    plugins: Iterable[Path]
     labels: Path | None
     decoder: Decoder
     fit: Fit
@@ -95,6 +96,7 @@ class Vision:
                 options.get("precision", "default"),
                 options.get("dims"),
                 options.get("threads", 0),
+                options.get("plugins", ()),
             ),
             None if labels is None else path_bytes(labels),
             (

@@ -1,21 +1,23 @@
 #include "base/status.h"
 
-#include <stdarg.h>
 #include <stdio.h>
-
-enum { MESSAGE_BYTES = 2048 };
+#include <string.h>
 
 static thread_local char message[MESSAGE_BYTES];
+
+void format_line(char line[MESSAGE_BYTES], const char *format, va_list arguments) {
+    (void)vsnprintf(line, MESSAGE_BYTES, format, arguments);
+    for (char *at = line; *at; at++)
+        if ((unsigned char)*at < ' ') *at = ' ';
+}
 
 void set_error(const char *format, ...) {
     char line[MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(line, sizeof line, format, arguments);
+    format_line(line, format, arguments);
     va_end(arguments);
-    size_t i = 0;
-    for (; line[i]; i++) message[i] = (char)((unsigned char)line[i] < ' ' ? ' ' : line[i]);
-    message[i] = 0;
+    memcpy(message, line, strlen(line) + 1);
 }
 
 const char *stoker_last_error(void) { return message; }

@@ -1,12 +1,18 @@
 // Failure reporting: a status code travels by return value, its one-line message in thread-local storage.
 #pragma once
 
+#include <stdarg.h>
+
 #include "stoker.h"
 
 typedef stoker_status Status;
 
-// Sets the calling thread's message. Control characters become spaces, so names from files cannot break the line.
-// The arguments may include stoker_last_error().
+enum { MESSAGE_BYTES = 2048 };
+
+// Control characters become spaces, so names from files cannot break the line.
+[[gnu::format(printf, 2, 0)]] void format_line(char line[MESSAGE_BYTES], const char *format, va_list arguments);
+
+// Sets the calling thread's message to such a line. The arguments may include stoker_last_error().
 [[gnu::format(printf, 1, 2)]] void set_error(const char *format, ...);
 
 // Sets the message and gives `status`: `return FAIL(STOKER_INVALID, "...", ...)`.

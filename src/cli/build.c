@@ -5,7 +5,13 @@ static int build(Job *job) {
     if (!job->output_path) return cli_misuse("-o FILE.stoker is missing; see `stoker build --help`");
     CLI_TRY(job_load(job));
     CLI_TRY(job_describe_missing_inputs(job));
-    CLI_TRY(job_prepare(job));
+    CLI_TRY(cli_check(stoker_model_specialise(job->model, job->inputs, job->input_count)));
+    // It is invalid if a free dimension has no range, and the shapes above are then all that is known.
+    const stoker_status ranges = stoker_model_build(job->model, nullptr);
+    if (ranges == STOKER_UNSUPPORTED) cli_note("%s", stoker_last_error());
+    if (ranges != STOKER_UNSUPPORTED && ranges != STOKER_INVALID) CLI_TRY(cli_check(ranges));
+    const char *detail, *device = stoker_model_device(job->model, &detail);
+    cli_note_device(&job->arguments, device, detail);
     return cli_check(stoker_model_save(job->model, job->output_path));
 }
 
@@ -20,7 +26,8 @@ int build_command(int argc, char **argv) {
         .synopsis = "build MODEL -o FILE.stoker [OPTION]...",
         .description = "Compiles and tunes a model, and writes one file with its graph, weights and kernels. A free\n"
                        "dimension is built at the length that --input or --dim gives it, and a first axis otherwise\n"
-                       "at 1. If anything fails, an existing file is left as it was.",
+                       "at 1. With a range for each, the file serves all of them. If anything fails, an existing\n"
+                       "file is left as it was.",
         .options = options,
         .min_operands = 1,
         .max_operands = 1,

@@ -68,7 +68,7 @@ typedef struct {
     bool loads_model; // it takes --device, --precision, --dim and --threads too
 } CliSyntax;
 
-enum { CLI_MAX_DIMS = 64, CLI_DIM_NAME_BYTES = 256 };
+enum { CLI_MAX_DIMS = 64, CLI_DIM_NAME_BYTES = 256, CLI_MAX_PLUGINS = 64 };
 
 // It owns nothing, but points into itself: do not copy it.
 typedef struct {
@@ -77,6 +77,7 @@ typedef struct {
     stoker_options model; // ready for stoker_model_load(), with cli_progress() as its `progress`
     stoker_dim dims[CLI_MAX_DIMS];
     char dim_names[CLI_MAX_DIMS][CLI_DIM_NAME_BYTES];
+    const char *plugins[CLI_MAX_PLUGINS];
 } CliArguments;
 
 // Reads the command line. After --help, or a wrong line, it prints and ends the process, so call it first.

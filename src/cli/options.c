@@ -81,6 +81,17 @@ static bool take_dim(const char *text, void *target) {
     return dim->min <= dim->opt && dim->opt <= dim->max;
 }
 
+static bool take_plugin(const char *text, void *target) {
+    CliArguments *arguments = target;
+    if (!*text || arguments->model.plugin_count == CLI_MAX_PLUGINS) return false;
+    arguments->plugins[arguments->model.plugin_count++] = text;
+    return true;
+}
+
+static void log_warnings(void *, stoker_level level, const char *message) {
+    if (level == STOKER_LOG_WARNING) cli_note("%s", message);
+}
+
 [[noreturn]] static void print_help(const CliSyntax *syntax, const CliOption *options) {
     printf("Usage: stoker %s\n\n%s\n\nOptions:\n", syntax->synopsis, syntax->description);
     for (const CliOption *option = options; option->name; option++) {
@@ -118,14 +129,17 @@ static size_t append(CliOption *options, size_t count, const CliOption *more) {
 }
 
 void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arguments) {
-    *arguments = (CliArguments){.model = {.size = sizeof(stoker_options), .progress = cli_progress}};
+    *arguments =
+        (CliArguments){.model = {.size = sizeof(stoker_options), .progress = cli_progress, .log = log_warnings}};
     stoker_options *model = &arguments->model;
     model->dims = arguments->dims;
+    model->plugins = arguments->plugins;
     const CliOption model_options[] = {
         {"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device, (void *)&model->device},
         {"precision", "PRECISION", "default (TF32 products on a GPU), exact or fp16", take_precision,
          &model->precision},
         {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", take_dim, arguments},
+        {"plugin", "FILE.so", "a library with further operators; it may be given again", take_plugin, arguments},
         {"threads", "N", "how many host threads to use; by default, one a core", cli_take_count, &model->threads},
         {},
     };

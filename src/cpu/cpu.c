@@ -7,6 +7,7 @@
 #include "cpu/map.h"
 #include "cpu/product.h"
 #include "cpu/selection.h"
+#include "graph/plugin.h"
 #include "ops/selection.h"
 
 enum { MOST_OPERANDS = NMS_LIMIT + 1 + NMS_TOTAL + 1 }; // that TopK or NMS reads and writes
@@ -30,6 +31,7 @@ typedef struct {
 typedef struct {
     Runner base;
     Team team;
+    PluginNode *plugins; // by step
 } CpuRunner;
 
 static Workers *workers_of(const Device *device) { return ((const CpuDevice *)device)->workers; }
@@ -71,6 +73,7 @@ static bool has_one_column(const Step *step) {
 }
 
 static Status build_step(Pool *pool, CpuProgram *program, Step *step, Work *work) {
+    if (step->kind == STEP_PLUGIN) return STOKER_OK;
     if (step->kind == STEP_TOP_K || step->kind == STEP_NMS) {
         size_t bytes = selection_scratch_bytes(step);
         for (size_t i = 0; i < step->reads.count + step->writes.count; i++) bytes += copy_bytes(operand_of(step, i));
@@ -96,7 +99,18 @@ static Status build(Pool *pool, Device *device, Plan *plan, Progress, Program **
     return STOKER_OK;
 }
 
-static Status open_runner(Pool *pool, Program *program, const Stream *, Runner **runner) {
+static Status set_up_plugin(Pool *pool, const Memory *memory, const Step *step, PluginNode *node) {
+    const size_t count = step->reads.count + step->writes.count;
+    void **operands = NEW_ARRAY(pool, void *, count);
+    for (size_t i = 0; i < count; i++) operands[i] = memory_of(memory, operand_of(step, i)).data;
+    *node = plugin_node(pool, step, STOKER_HOST, operands);
+    if (!node->op->compute) return plugin_refuse(node, STOKER_UNSUPPORTED, "it cannot run on the CPU");
+    TRY(plugin_ask(node, node->op->set_up));
+    pool_defer(pool, plugin_tear_down, node);
+    return STOKER_OK;
+}
+
+static Status open_runner(Pool *pool, Program *program, Stream *, Runner **runner) {
     const Scratch scratch = ((const CpuProgram *)program)->scratch;
     CpuRunner *made = NEW(pool, CpuRunner);
     Team *team = &made->team;
@@ -106,33 +120,44 @@ static Status open_runner(Pool *pool, Program *program, const Stream *, Runner *
     team->shared = pool_allocate(pool, aligned_bytes(scratch.shared + 1), 1);
     team->own = pool_allocate(pool, (size_t)workers_count(team->workers), scratch.each);
     team->own_bytes = scratch.each;
+    const Steps steps = program->plan->steps;
+    made->plugins = NEW_ARRAY(pool, PluginNode, steps.count);
+    for (size_t i = 0; i < steps.count; i++)
+        if (steps.at[i]->kind == STEP_PLUGIN) TRY(set_up_plugin(pool, &team->memory, steps.at[i], &made->plugins[i]));
     *runner = &made->base;
     return STOKER_OK;
 }
 
-static Status run(Runner *runner, const Binding *inputs, const Binding *outputs, int *fault) {
+static Status start(Runner *runner, Manner, const Binding *inputs, const Binding *outputs) {
     const CpuProgram *program = (const CpuProgram *)runner->program;
     const Steps steps = program->base.plan->steps;
     Team *team = &((CpuRunner *)runner)->team;
     team->memory.inputs = inputs;
     team->memory.outputs = outputs;
-    team->memory.fault = 0;
     for (size_t i = 0; i < steps.count && !team->memory.fault; i++) {
         const Work *work = &program->work[i];
         void *out = memory_of(&team->memory, steps.at[i]->writes.at[0]).data;
-        if (work->product)
+        PluginNode *plugin = &((CpuRunner *)runner)->plugins[i];
+        if (plugin->op)
+            TRY(plugin_ask(plugin, plugin->op->compute));
+        else if (work->product)
             host_product_run(work->product, team, out);
         else if (work->map.count)
             host_map_run(&work->map, team, out);
         else
             run_selection(steps.at[i], team);
     }
-    *fault = team->memory.fault;
+    return STOKER_OK;
+}
+
+static Status finish(Runner *runner, const Binding *, int *fault) {
+    *fault = atomic_exchange(&((CpuRunner *)runner)->team.memory.fault, 0);
     return STOKER_OK;
 }
 
 Status cpu_device_open(Pool *pool, int threads, Device **device) {
-    static const Executor executor = {.gpu = false, .build = build, .open = open_runner, .run = run};
+    static const Executor executor = {
+        .gpu = false, .build = build, .open = open_runner, .start = start, .finish = finish};
     CpuDevice *made = NEW(pool, CpuDevice);
     made->base = (Device){&executor, "cpu", "", threads};
     TRY(workers_create(pool, threads, &made->workers));

@@ -7,11 +7,19 @@
 
 typedef struct {
     Runner runner;
-    CUstream stream;
+    Card *card;
+    Stream *stream;
     Places places;
     Staging *staging;
     Chain *chain;
 } CudaRunner;
+
+static Status build(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program) {
+    TRY(program_build(pool, device, plan, progress, program));
+    (*program)->model_bytes = (*program)->weight_bytes + ALLOCATION_SLACK;
+    (*program)->runner_bytes = plan->arena_bytes + ALLOCATION_SLACK + staging_most_bytes(plan);
+    return STOKER_OK;
+}
 
 // Runners
 
@@ -20,6 +28,19 @@ typedef struct {
     const CudaProgram *program;
     CudaRunner *runner;
 } OpenCall;
+
+static Status open_plugins(Pool *pool, Card *card, Steps steps, Places *places) {
+    places->plugins = NEW_ARRAY(pool, PluginCall *, steps.count);
+    for (size_t i = 0; i < steps.count; i++) {
+        const Step *step = steps.at[i];
+        if (step->kind != STEP_PLUGIN) continue;
+        VECTOR(void *) operands = {};
+        FOR_EACH (buffer, step->reads) PUSH(pool, operands, place_of(places, *buffer));
+        FOR_EACH (buffer, step->writes) PUSH(pool, operands, place_of(places, *buffer));
+        TRY(plugin_call_open(pool, card, step, operands.at, &places->plugins[i]));
+    }
+    return STOKER_OK;
+}
 
 static Status open_inside(void *context) {
     const OpenCall *call = context;
@@ -30,69 +51,80 @@ static Status open_inside(void *context) {
     TRY(held_allocate(held, plan->arena_bytes));
     made->places = (Places){call->program->store, held->memory};
     TRY(staging_create(call->pool, card, plan, made->stream, &made->places, &made->staging));
+    TRY(open_plugins(call->pool, card, plan->steps, &made->places));
     return chain_create(call->pool, &made->places, call->program->recipes, plan->steps.at, &made->chain);
 }
 
-static Status open_runner(Pool *pool, Program *program, const Stream *stream, Runner **runner) {
+static Status open_runner(Pool *pool, Program *program, Stream *stream, Runner **runner) {
     OpenCall call = {pool, (CudaProgram *)program, NEW(pool, CudaRunner)};
-    call.runner->runner.program = program;
-    call.runner->stream = stream->handle;
+    *call.runner = (CudaRunner){{program}, (Card *)program->device, stream};
     *runner = &call.runner->runner;
     return card_guarded((Card *)program->device, open_inside, &call);
 }
 
-static Status launch_and_wait(CudaRunner *runner, const Binding *inputs, const Binding *outputs) {
-    TRY(staging_send(runner->staging, inputs, outputs));
+static Status queue_run(CudaRunner *runner, Manner manner, const Binding *inputs, const Binding *outputs) {
+    const Plan *plan = runner->runner.program->plan;
+    Stream *stream = runner->stream;
+    TRY(stream_begin(stream, manner));
+    TRY(staging_send(runner->staging, manner, inputs, outputs));
+    if (plan->size_count) chain_resize(runner->chain, inputs[plan->inputs.count - 1].data);
     TRY(chain_rebind(runner->chain, &runner->places));
-    TRY(chain_launch(runner->chain, runner->stream));
+    TRY(stream_mark(stream, INPUTS_SENT));
+    TRY((manner == RUN_CAPTURED ? chain_capture : chain_launch)(runner->chain, stream->current));
+    TRY(stream_mark(stream, KERNELS_DONE));
     TRY(staging_fetch(runner->staging, outputs));
-    TRY(CU(cuStreamSynchronize, runner->stream));
-    staging_deliver(runner->staging, outputs);
-    return STOKER_OK;
+    return stream_mark(stream, OUTPUTS_FETCHED);
 }
 
-static Status run(Runner *base, const Binding *inputs, const Binding *outputs, int *fault) {
-    CudaRunner *runner = (CudaRunner *)base;
-    Device *device = base->program->device;
-    TRY(cuda_device_enter(device));
-    *runner->places.fault = 0;
-    const Status status = launch_and_wait(runner, inputs, outputs);
-    // Copies that were queued before a failure still use the staging and the caller's memory.
-    if (status != STOKER_OK) (void)driver.cuStreamSynchronize(runner->stream);
-    *fault = *runner->places.fault;
-    cuda_device_leave(device);
+static Status start_inside(CudaRunner *runner, Manner manner, const Binding *inputs, const Binding *outputs) {
+    const Status status = queue_run(runner, manner, inputs, outputs);
+    if (status == STOKER_OK) return stream_end(runner->stream);
+    // Copies that were queued before the failure still use the staging and the caller's memory.
+    if (manner != RUN_CAPTURED) (void)driver.cuStreamSynchronize(runner->stream->current);
     return status;
+}
+
+static Status start(Runner *base, Manner manner, const Binding *inputs, const Binding *outputs) {
+    CudaRunner *runner = (CudaRunner *)base;
+    return IN_CONTEXT(runner->card, start_inside(runner, manner, inputs, outputs));
+}
+
+static Status finish(Runner *base, const Binding *outputs, int *fault) {
+    CudaRunner *runner = (CudaRunner *)base;
+    TRY(IN_CONTEXT(runner->card, stream_drain(runner->stream)));
+    if (outputs) staging_deliver(runner->staging, outputs);
+    *fault = *runner->places.fault;
+    *runner->places.fault = 0;
+    return STOKER_OK;
 }
 
 // Memory
 
 static Status allocate(Device *device, size_t bytes, void **pointer) {
-    *pointer = nullptr;
-    TRY(cuda_device_enter(device));
-    const Status status = card_allocate(bytes, pointer);
-    cuda_device_leave(device);
+    Held held = {(Card *)device};
+    const Status status = IN_CONTEXT(held.card, held_allocate(&held, bytes));
+    *pointer = held.memory;
     return status;
 }
 
 static void release(Device *device, void *pointer) {
     if (cuda_device_enter(device) != STOKER_OK) return;
-    card_free(&pointer);
+    held_free(&(Held){(Card *)device, pointer});
     cuda_device_leave(device);
 }
 
 static Status copy(Device *device, void *to, const void *from, size_t bytes) {
-    TRY(cuda_device_enter(device));
-    const Status status = card_copy((Card *)device, to, from, bytes);
-    cuda_device_leave(device);
-    return status;
+    Card *card = (Card *)device;
+    return IN_CONTEXT(card, card_copy(card, to, from, bytes));
 }
 
-static const Executor EXECUTOR = {true,    program_build, open_runner, run,        allocate,
-                                  release, copy,          stream_open, stream_wait};
+static const Executor EXECUTOR = {true,    build, open_runner, start,      finish,      allocate,
+                                  release, copy,  stream_open, stream_use, stream_wait, stream_is_capturing};
 
-Status cuda_device_open(Pool *pool, int ordinal, int threads, Device **device) {
+Status cuda_device_open(Pool *pool, int ordinal, const stoker_options *options, Device **device) {
     Card *card = NEW(pool, Card);
-    card->device = (Device){&EXECUTOR, .threads = threads};
+    *card =
+        (Card){{&EXECUTOR, .threads = options->threads}, .context = options->context, .allocator = options->allocator};
     TRY(card_open(pool, ordinal, card));
     *device = &card->device;
     return STOKER_OK;

@@ -3,9 +3,9 @@
 
 #include "plan/executor.h"
 
-// Loads the driver and enters the primary context of GPU `ordinal`. STOKER_DEVICE, with the reason, if it cannot be
-// used.
-Status cuda_device_open(Pool *pool, int ordinal, int threads, Device **device);
+// Loads the driver and takes the context of GPU `ordinal`, which is -1 for any. STOKER_DEVICE, with the reason, if it
+// cannot be used.
+Status cuda_device_open(Pool *pool, int ordinal, const stoker_options *options, Device **device);
 
 // For other CUDA libraries, such as nvJPEG: makes the device's context current on this thread, and restores the
 // caller's.

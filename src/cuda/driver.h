@@ -19,6 +19,8 @@
     X(cuDevicePrimaryCtxRelease)                                                                                       \
     X(cuCtxPushCurrent)                                                                                                \
     X(cuCtxPopCurrent)                                                                                                 \
+    X(cuCtxGetDevice)                                                                                                  \
+    X(cuThreadExchangeStreamCaptureMode)                                                                               \
     X(cuMemGetInfo)                                                                                                    \
     X(cuMemAlloc)                                                                                                      \
     X(cuMemFree)                                                                                                       \
@@ -31,18 +33,26 @@
     X(cuStreamDestroy)                                                                                                 \
     X(cuStreamSynchronize)                                                                                             \
     X(cuStreamWaitEvent)                                                                                               \
+    X(cuStreamGetCtx)                                                                                                  \
+    X(cuStreamIsCapturing)                                                                                             \
+    X(cuStreamGetCaptureInfo)                                                                                          \
+    X(cuStreamUpdateCaptureDependencies)                                                                               \
     X(cuEventCreate)                                                                                                   \
     X(cuEventDestroy)                                                                                                  \
     X(cuEventRecord)                                                                                                   \
+    X(cuEventSynchronize)                                                                                              \
     X(cuEventElapsedTime)                                                                                              \
     X(cuModuleLoadData)                                                                                                \
     X(cuModuleUnload)                                                                                                  \
     X(cuModuleGetFunction)                                                                                             \
     X(cuFuncGetAttribute)                                                                                              \
     X(cuFuncSetAttribute)                                                                                              \
+    X(cuLaunchKernel)                                                                                                  \
     X(cuGraphCreate)                                                                                                   \
     X(cuGraphDestroy)                                                                                                  \
     X(cuGraphAddKernelNode)                                                                                            \
+    X(cuGraphAddChildGraphNode)                                                                                        \
+    X(cuGraphKernelNodeSetParams)                                                                                      \
     X(cuGraphAddDependencies)                                                                                          \
     X(cuGraphInstantiate)                                                                                              \
     X(cuGraphExecDestroy)                                                                                              \

@@ -3,8 +3,6 @@
 #include <pthread.h>
 #include <stdio.h>
 
-enum { MESSAGE_BYTES = 2048 };
-
 typedef struct {
     Job *job;
     void *context;

@@ -25,6 +25,7 @@ typedef struct {
     unsigned blocks, threads;
     size_t shared_bytes; // dynamic
     Buffers arguments;   // the step's own buffers, and constants that the recipe made, such as packed weights
+    Ex live_blocks;      // null, or how many of the blocks have work in this run; the others return at once
 } Launch;
 
 typedef struct {

@@ -7,7 +7,7 @@ enum {
     KERNEL_ALIGNMENT = 16,
     SMALL_INPUT = 64 << 10,  // up to here a copy costs its latency rather than its bytes
     SMALL_OUTPUT = 16 << 10, // beyond this, scattered stores across the bus cost more than a copy
-    PIECE_BYTES = 512 << 10, // one piece crosses the bus while the host stages the next
+    PIECE_BYTES = 128 << 10, // one piece crosses the bus while the host stages the next
     MOST_STAGED = 64 << 20,  // pinned memory cannot be swapped, so larger tensors go through the driver's own staging
 };
 
@@ -36,7 +36,7 @@ typedef struct {
 struct Staging {
     Card *card;
     const Plan *plan;
-    CUstream stream;
+    Stream *stream;
     Places *places;
     Port *inputs, *outputs;
     // The pinned side has the small inputs, the small outputs and the fault word. The card's has the small inputs, with
@@ -58,7 +58,7 @@ static Port *create_ports(Pool *pool, Card *card, Buffers buffers, const Table *
     return ports;
 }
 
-Status staging_create(Pool *pool, Card *card, const Plan *plan, CUstream stream, Places *places, Staging **staging) {
+Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, Places *places, Staging **staging) {
     Table reread = {pool};
     FOR_EACH (step, plan->steps)
         FOR_EACH (buffer, (*step)->reads)
@@ -71,7 +71,7 @@ Status staging_create(Pool *pool, Card *card, const Plan *plan, CUstream stream,
     made->unsent_end = offset;
     TRY(held_allocate(made->block, offset));
     made->outputs = create_ports(pool, card, plan->outputs, &reread, &offset);
-    TRY(card_pin(offset + sizeof(int), &made->block->pinned));
+    TRY(held_pin(made->block, offset + sizeof(int)));
     memset(made->block->pinned, 0, offset + sizeof(int));
 
     places->inputs = NEW_ARRAY(pool, void *, plan->inputs.count);
@@ -80,20 +80,34 @@ Status staging_create(Pool *pool, Card *card, const Plan *plan, CUstream stream,
     return STOKER_OK;
 }
 
+size_t staging_most_bytes(const Plan *plan) {
+    size_t bytes = ALLOCATION_SLACK;
+    // A small input may have a place in the block and, for unaligned GPU memory, one of its own.
+    FOR_EACH (input, plan->inputs)
+        bytes += buffer_bytes(*input) + (size_t)min64((int64_t)buffer_bytes(*input), SMALL_INPUT) + ARENA_ALIGNMENT +
+                 ALLOCATION_SLACK;
+    FOR_EACH (output, plan->outputs) bytes += buffer_bytes(*output) + ALLOCATION_SLACK;
+    return bytes;
+}
+
 // Routes
 
-// Asks the driver only about a new pointer. A kernel that touched host memory would spoil the context for the whole
-// process, so a false claim is refused here.
+// Asks the driver only about a new pointer. A kernel that touched host memory or another context's would spoil the
+// context for the whole process, so a false claim is refused here and a stranger's memory is copied.
 static Status locate(const Staging *staging, Port *port, const Binding *binding) {
     if (binding->data == port->seen.data && binding->memory == port->seen.memory) return STOKER_OK;
     unsigned type = 0;
     int ordinal = -1;
-    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    TRY(CU(cuPointerGetAttributes, COUNT_OF(asked), asked, (void *[]){&type, &ordinal}, (CUdeviceptr)binding->data));
+    CUcontext context = nullptr; // memory from a pool has none
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   CU_POINTER_ATTRIBUTE_CONTEXT};
+    TRY(CU(cuPointerGetAttributes, COUNT_OF(asked), asked, (void *[]){&type, &ordinal, (void *)&context},
+           (CUdeviceptr)binding->data));
     if (!type && binding->memory == STOKER_GPU)
         return FAIL(STOKER_INVALID, "%s %zu is marked STOKER_GPU, but its data is not in GPU memory",
                     port->buffer->role == BUFFER_INPUT ? "input" : "output", port->buffer->port);
-    const bool here = type == CU_MEMORYTYPE_DEVICE && ordinal == staging->card->ordinal;
+    const bool here = type == CU_MEMORYTYPE_DEVICE && ordinal == staging->card->ordinal &&
+                      (!context || context == staging->card->context);
     // A large tensor in the caller's pinned memory needs no staging.
     const bool by_host = binding->memory == STOKER_HOST && (!type || (type == CU_MEMORYTYPE_HOST && port->small));
     port->location = by_host ? HOST_COPIES : here && binding->memory == STOKER_GPU ? KERNELS_REACH : DRIVER_COPIES;
@@ -108,13 +122,15 @@ static Route route_for(const Port *port, const Binding *binding) {
     return port->buffer->role == BUFFER_INPUT ? PACKED : MAPPED;
 }
 
-// A bounded input gets room for what has come so far and half as much again, as its bound may be far above either.
-static Status make_room(const Port *port, size_t bytes, Status (*allocate)(size_t, void **), void **memory,
+// A port whose size varies gets room for what has come so far and half as much again, as its bound may be far above
+// either.
+static Status make_room(const Staging *staging, const Port *port, size_t bytes, Status (*allocate)(Held *, size_t),
                         size_t *room) {
     if (bytes <= *room) return STOKER_OK;
-    const size_t wanted = port->buffer->bounded ? bytes + (bytes / 2) : bytes;
+    if (*room) TRY(stream_drain(staging->stream));
+    const size_t wanted = (size_t)min64((int64_t)(bytes + (bytes / 2)), (int64_t)buffer_bytes(port->buffer));
     *room = 0;
-    TRY(allocate(wanted, memory));
+    TRY(allocate(port->own, wanted));
     *room = wanted;
     return STOKER_OK;
 }
@@ -130,9 +146,9 @@ static Status place(const Staging *staging, Port *port, const Binding *binding, 
     }
     TRY(locate(staging, port, binding));
     port->route = route_for(port, binding);
-    if (port->route == STAGED) TRY(make_room(port, binding->bytes, card_pin, &port->own->pinned, &port->pinned_room));
+    if (port->route == STAGED) TRY(make_room(staging, port, binding->bytes, held_pin, &port->pinned_room));
     if (port->route == STAGED || port->route == COPIED)
-        TRY(make_room(port, binding->bytes, card_allocate, &port->own->memory, &port->memory_room));
+        TRY(make_room(staging, port, binding->bytes, held_allocate, &port->memory_room));
     switch (port->route) {
     case IN_PLACE: *address = binding->data; break;
     case PACKED: *address = (char *)staging->block->memory + port->offset; break;
@@ -144,33 +160,39 @@ static Status place(const Staging *staging, Port *port, const Binding *binding, 
 
 // Copies
 
-static void pack(Staging *staging, const Port *port, const Binding *binding) {
+static Status pack(Staging *staging, const Port *port, const Binding *binding) {
     char *slot = (char *)staging->block->pinned + port->offset;
-    if (memcmp(slot, binding->data, binding->bytes) == 0) return;
+    if (memcmp(slot, binding->data, binding->bytes) == 0) return STOKER_OK;
+    TRY(stream_drain(staging->stream));
     memcpy(slot, binding->data, binding->bytes);
     const size_t end = port->offset + binding->bytes;
     if (!staging->unsent_end || port->offset < staging->unsent_start) staging->unsent_start = port->offset;
     if (end > staging->unsent_end) staging->unsent_end = end;
+    return STOKER_OK;
 }
 
-static Status send_packed(Staging *staging) {
-    const size_t start = staging->unsent_start;
-    TRY(copy_queue(staging->stream, (char *)staging->block->memory + start, (char *)staging->block->pinned + start,
-                   staging->unsent_end - start));
+// A captured run's are sent now, once and for all of its replays.
+static Status send_packed(Staging *staging, Manner manner) {
+    const size_t start = staging->unsent_start, bytes = staging->unsent_end - start;
+    char *to = (char *)staging->block->memory + start;
+    const char *from = (char *)staging->block->pinned + start;
+    TRY(manner == RUN_CAPTURED ? card_copy(staging->card, to, from, bytes)
+                               : copy_queue(staging->stream->current, to, from, bytes));
     staging->unsent_start = staging->unsent_end = 0;
     return STOKER_OK;
 }
 
 static Status send_staged(const Staging *staging, const Port *port, const Binding *binding) {
+    TRY(stream_drain(staging->stream));
     for (size_t start = 0; start < binding->bytes; start += PIECE_BYTES) {
         const size_t bytes = (size_t)min64(PIECE_BYTES, (int64_t)(binding->bytes - start));
         char *piece = memcpy((char *)port->own->pinned + start, (const char *)binding->data + start, bytes);
-        TRY(copy_queue(staging->stream, (char *)port->own->memory + start, piece, bytes));
+        TRY(copy_queue(staging->stream->current, (char *)port->own->memory + start, piece, bytes));
     }
     return STOKER_OK;
 }
 
-Status staging_send(Staging *staging, const Binding *inputs, const Binding *outputs) {
+Status staging_send(Staging *staging, Manner manner, const Binding *inputs, const Binding *outputs) {
     const Plan *plan = staging->plan;
     for (size_t i = 0; i < plan->outputs.count; i++)
         TRY(place(staging, &staging->outputs[i], &outputs[i], &staging->places->outputs[i]));
@@ -178,12 +200,13 @@ Status staging_send(Staging *staging, const Binding *inputs, const Binding *outp
     for (size_t i = 0; i < plan->inputs.count; i++) {
         Port *port = &staging->inputs[i];
         TRY(place(staging, port, &inputs[i], &staging->places->inputs[i]));
-        if (port->route == COPIED) TRY(copy_queue(staging->stream, port->own->memory, inputs[i].data, inputs[i].bytes));
+        if (port->route == COPIED)
+            TRY(copy_queue(staging->stream->current, port->own->memory, inputs[i].data, inputs[i].bytes));
         if (port->route == STAGED) TRY(send_staged(staging, port, &inputs[i]));
-        if (port->route == PACKED) pack(staging, port, &inputs[i]);
+        if (port->route == PACKED) TRY(pack(staging, port, &inputs[i]));
         packed = packed || port->route == PACKED;
     }
-    return packed ? send_packed(staging) : STOKER_OK;
+    return packed ? send_packed(staging, manner) : STOKER_OK;
 }
 
 Status staging_fetch(const Staging *staging, const Binding *outputs) {
@@ -191,7 +214,7 @@ Status staging_fetch(const Staging *staging, const Binding *outputs) {
         const Port *port = &staging->outputs[i];
         if (port->route != COPIED && port->route != STAGED) continue;
         void *to = port->route == STAGED ? port->own->pinned : outputs[i].data;
-        TRY(copy_queue(staging->stream, to, port->own->memory, outputs[i].bytes));
+        TRY(copy_queue(staging->stream->current, to, port->own->memory, outputs[i].bytes));
     }
     return STOKER_OK;
 }

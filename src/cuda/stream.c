@@ -1,31 +1,148 @@
 #include "cuda/stream.h"
 
+#include <stdatomic.h>
+
 typedef struct {
     Stream stream;
-    Held *held;
+    Card *card;
+    CUstream own;
+    CUevent awaited;  // for stream_wait(), which may come on another thread
+    CUevent handover; // from our stream to the caller's
+    CUevent done;     // after a run that was left on the caller's stream
+    CUevent moments[MOMENT_COUNT];
+    atomic_bool own_has_work; // that a run on another stream must follow
+    Manner manner;            // of the latest run
+    bool marked;              // it was timed
+    enum { IDLE, BUSY_ON_STREAM, BUSY_UNTIL_DONE } state;
+    CUstream busy;
 } CudaStream;
 
-static Status create(void *context) {
-    Held *held = context;
-    TRY(CU(cuStreamCreate, &held->stream, CU_STREAM_NON_BLOCKING));
-    return CU(cuEventCreate, &held->event, CU_EVENT_DISABLE_TIMING);
-}
+typedef struct {
+    Pool *pool;
+    CudaStream *made;
+} Opening;
 
-Status stream_open(Pool *pool, Device *device, Stream **stream) {
-    CudaStream *made = NEW(pool, CudaStream);
-    made->held = card_hold(pool, (Card *)device);
-    TRY(card_guarded((Card *)device, create, made->held));
-    made->stream.handle = made->held->stream;
-    *stream = &made->stream;
+static Status create_event(const Opening *opening, unsigned flags, CUevent *event) {
+    Held *held = card_hold(opening->pool, opening->made->card);
+    TRY(CU(cuEventCreate, &held->event, flags));
+    *event = held->event;
     return STOKER_OK;
 }
 
+static Status create(void *context) {
+    const Opening *opening = context;
+    CudaStream *made = opening->made;
+    Held *held = card_hold(opening->pool, made->card);
+    TRY(CU(cuStreamCreate, &held->stream, CU_STREAM_NON_BLOCKING));
+    made->stream.own = made->stream.current = made->own = held->stream;
+    TRY(create_event(opening, CU_EVENT_DISABLE_TIMING, &made->awaited));
+    TRY(create_event(opening, CU_EVENT_DISABLE_TIMING, &made->handover));
+    TRY(create_event(opening, CU_EVENT_DISABLE_TIMING, &made->done));
+    for (int i = 0; i < MOMENT_COUNT; i++) TRY(create_event(opening, CU_EVENT_DEFAULT, &made->moments[i]));
+    return STOKER_OK;
+}
+
+Status stream_open(Pool *pool, Device *device, Stream **stream) {
+    Opening opening = {pool, NEW(pool, CudaStream)};
+    opening.made->card = (Card *)device;
+    *stream = &opening.made->stream;
+    return card_guarded((Card *)device, create, &opening);
+}
+
+static Status check_context(const Card *card, CUstream handle) {
+    CUcontext context;
+    TRY(CU(cuStreamGetCtx, handle, &context));
+    if (context == card->context) return STOKER_OK;
+    return FAIL(STOKER_INVALID,
+                "the stream belongs to another CUDA context or GPU than the model; make it in the model's context, or "
+                "load the model with stoker_options.context");
+}
+
+Status stream_use(Stream *stream, void *handle) {
+    Card *card = ((CudaStream *)stream)->card;
+    TRY(IN_CONTEXT(card, check_context(card, handle)));
+    stream->current = handle;
+    return STOKER_OK;
+}
+
+static Status is_capturing(CUstream handle, bool *capturing) {
+    CUstreamCaptureStatus status;
+    TRY(CU(cuStreamIsCapturing, handle, &status));
+    *capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return STOKER_OK;
+}
+
+Status stream_is_capturing(Stream *stream, bool *capturing) {
+    return IN_CONTEXT(((CudaStream *)stream)->card, is_capturing(stream->current, capturing));
+}
+
 // One event serves every call: a wait is for what the event held then, whatever is recorded later.
-Status stream_wait(Stream *stream, void *other) {
-    const Held *held = ((CudaStream *)stream)->held;
-    TRY(cuda_device_enter(&held->card->device));
-    Status status = CU(cuEventRecord, held->event, other);
-    if (status == STOKER_OK) status = CU(cuStreamWaitEvent, held->stream, held->event, 0);
-    cuda_device_leave(&held->card->device);
-    return status;
+static Status follow_stream(CudaStream *stream, CUstream other) {
+    TRY(check_context(stream->card, other));
+    bool capturing;
+    TRY(is_capturing(other, &capturing));
+    // Waiting would draw our own stream into the capture.
+    if (capturing) return FAIL(STOKER_INVALID, "the stream is being captured: run on it, and do not wait for it");
+    TRY(CU(cuEventRecord, stream->awaited, other));
+    return CU(cuStreamWaitEvent, stream->own, stream->awaited, 0);
+}
+
+Status stream_wait(Stream *base, void *other, bool is_event) {
+    CudaStream *stream = (CudaStream *)base;
+    TRY(IN_CONTEXT(stream->card,
+                   is_event ? CU(cuStreamWaitEvent, stream->own, other, 0) : follow_stream(stream, other)));
+    stream->own_has_work = true;
+    return STOKER_OK;
+}
+
+Status stream_begin(Stream *base, Manner manner) {
+    CudaStream *stream = (CudaStream *)base;
+    stream->manner = manner;
+    stream->marked = false;
+    const bool behind_own = base->current != stream->own && atomic_exchange(&stream->own_has_work, false);
+    // A captured graph cannot wait for work outside it.
+    if (manner == RUN_CAPTURED) return behind_own ? CU(cuStreamSynchronize, stream->own) : STOKER_OK;
+    if (behind_own) {
+        TRY(CU(cuEventRecord, stream->handover, stream->own));
+        TRY(CU(cuStreamWaitEvent, base->current, stream->handover, 0));
+    }
+    if (stream->state == BUSY_UNTIL_DONE) TRY(CU(cuStreamWaitEvent, base->current, stream->done, 0));
+    return stream_mark(base, RUN_BEGUN);
+}
+
+Status stream_mark(Stream *base, Moment moment) {
+    CudaStream *stream = (CudaStream *)base;
+    if (!base->timed || stream->manner == RUN_CAPTURED) return STOKER_OK;
+    TRY(CU(cuEventRecord, stream->moments[moment], base->current));
+    stream->marked = moment == OUTPUTS_FETCHED;
+    return STOKER_OK;
+}
+
+Status stream_end(Stream *base) {
+    CudaStream *stream = (CudaStream *)base;
+    if (stream->manner == RUN_CAPTURED) return STOKER_OK;
+    stream->state = BUSY_ON_STREAM;
+    stream->busy = base->current;
+    if (stream->manner == RUN_AWAITED) return STOKER_OK;
+    if (base->current == stream->own) {
+        stream->own_has_work = true;
+        return STOKER_OK;
+    }
+    TRY(CU(cuEventRecord, stream->done, base->current));
+    stream->state = BUSY_UNTIL_DONE;
+    return STOKER_OK;
+}
+
+Status stream_drain(Stream *base) {
+    CudaStream *stream = (CudaStream *)base;
+    const typeof(stream->state) state = stream->state;
+    if (state == IDLE) return STOKER_OK;
+    stream->state = IDLE;
+    TRY(state == BUSY_ON_STREAM ? CU(cuStreamSynchronize, stream->busy) : CU(cuEventSynchronize, stream->done));
+    for (int i = 0; i + 1 < MOMENT_COUNT; i++) {
+        base->milliseconds[i] = 0;
+        if (stream->marked)
+            TRY(CU(cuEventElapsedTime, &base->milliseconds[i], stream->moments[i], stream->moments[i + 1]));
+    }
+    return STOKER_OK;
 }

@@ -103,6 +103,7 @@ static bool number_after(const char *text, const char *prefix, uint64_t *number)
 }
 
 Status choose_recipes(Builder *builder) {
+    if (builder->plan->size_count) return STOKER_OK; // there is no one shape to time
     Classes open = builder->classes;
     TRY(recall(builder, &open, IN_ENGINE));
     const char *mode = getenv("STOKER_TUNING");

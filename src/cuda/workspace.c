@@ -28,6 +28,7 @@ static Step *copy_step(Pool *pool, const Step *original, Fields *fields) {
 }
 
 static Ex copy_node(Exprs *exprs, const Table *copies, Ex e) {
+    if (e->limit) return ex_variable_below(table_get(copies, e->limit));
     if (e->op == EX_VARIABLE) return ex_variable(exprs, ex_extent(e));
     if (e->op == EX_SYMBOL) return ex_symbol(exprs, e->name);
     Ex *args = NEW_ARRAY(copies->pool, Ex, (size_t)e->count);

@@ -4,6 +4,7 @@
 #include <tgmath.h>
 
 #include "graph/expr_intern.h"
+#include "graph/sizes.h"
 #include "graph/step.h"
 
 struct Exprs {
@@ -13,6 +14,7 @@ struct Exprs {
     unsigned count;
     int64_t variables, unnamed;
     Table symbols;
+    Ex assumed; // null for nothing
 };
 
 Exprs *exprs_create(Pool *pool) {
@@ -91,11 +93,13 @@ Ex ex_intern(Expr draft) {
     if (draft.factors) e->factors = pool_copy(exprs->pool, draft.factors, (size_t)draft.count, sizeof(int64_t));
     e->has_load = e->op == EX_LOAD || e->op == EX_ACCUMULATOR;
     e->has_reduce = e->op == EX_REDUCE;
+    e->has_size = e->op == EX_SIZE;
     for (int i = 0; i < e->count; i++) {
         take_variables(e, e->args[i]);
         e->depth = (int)max64(e->depth, e->args[i]->depth + 1);
         e->has_load |= e->args[i]->has_load;
         e->has_reduce |= e->args[i]->has_reduce;
+        e->has_size |= e->args[i]->has_size;
     }
     if (e->op == EX_VARIABLE) {
         e->variables = (const Ex *)pool_copy(exprs->pool, (const void *)&e, 1, sizeof(Ex));
@@ -124,7 +128,9 @@ Ex ex_constant(Exprs *exprs, Kind kind, double value) {
     return ex_intern((Expr){exprs, EX_CONSTANT, kind, .real = kind == FLOAT ? (double)(float)value : value});
 }
 
-Ex ex_symbol(Exprs *exprs, const char *name) {
+Ex ex_symbol(Exprs *exprs, const char *name) { return ex_symbol_within(exprs, name, 0, MAX_ELEMENTS); }
+
+Ex ex_symbol_within(Exprs *exprs, const char *name, int64_t low, int64_t high) {
     while (!name) {
         name = pool_format(exprs->pool, "?%lld", (long long)++exprs->unnamed);
         if (table_get(&exprs->symbols, name)) name = nullptr;
@@ -132,7 +138,7 @@ Ex ex_symbol(Exprs *exprs, const char *name) {
     Ex symbol = table_get(&exprs->symbols, name);
     if (symbol) return symbol;
     name = pool_format(exprs->pool, "%s", name);
-    symbol = ex_intern((Expr){exprs, EX_SYMBOL, INTEGER, .name = name, .high = MAX_ELEMENTS});
+    symbol = ex_intern((Expr){exprs, EX_SYMBOL, INTEGER, .name = name, .low = low, .high = high});
     table_set(&exprs->symbols, name, symbol);
     return symbol;
 }
@@ -140,6 +146,26 @@ Ex ex_symbol(Exprs *exprs, const char *name) {
 Ex ex_variable(Exprs *exprs, int64_t extent) {
     if (extent <= 1) return ex_integer(exprs, 0);
     return ex_intern((Expr){exprs, EX_VARIABLE, INTEGER, .integer = exprs->variables++, .high = extent - 1});
+}
+
+Ex ex_variable_below(Ex extent) {
+    Exprs *exprs = extent->owner;
+    if (ex_known(extent, nullptr)) return ex_variable(exprs, extent->integer);
+    return ex_intern((Expr){exprs, EX_VARIABLE, INTEGER, .integer = exprs->variables++, .high = ex_bound(extent) - 1,
+                            .limit = ex_max(extent, ex_like(extent, 0))});
+}
+
+void ex_define(const char *name, Ex meaning) { table_set(&meaning->owner->symbols, name, meaning); }
+
+void ex_assume(Ex condition) {
+    Exprs *exprs = condition->owner;
+    if (!ex_is(condition, 1)) exprs->assumed = exprs->assumed ? ex_and(exprs->assumed, condition) : condition;
+}
+
+Ex ex_take_assumptions(Exprs *exprs) {
+    const Ex assumed = exprs->assumed;
+    exprs->assumed = nullptr;
+    return assumed ? assumed : ex_integer(exprs, 1);
 }
 
 Ex ex_accumulator(Exprs *exprs) { return ex_intern((Expr){exprs, EX_ACCUMULATOR, FLOAT}); }
@@ -162,7 +188,7 @@ static double fold_real(ExprOp op, double a, double b) {
     }
 }
 
-static int64_t fold_integer(ExprOp op, long long a, long long b) {
+int64_t ex_fold_integer(ExprOp op, long long a, long long b) {
     switch (op) {
         INTEGER_OPERATIONS(FOLD)
     default: unreachable();
@@ -191,7 +217,11 @@ static void bound_operation(Expr *draft, Ex a, Ex b) {
     case EX_LEAST: ex_set_range(draft, min64(a->low, b->low), min64(a->high, b->high)); break;
     case EX_GREATEST: ex_set_range(draft, max64(a->low, b->low), max64(a->high, b->high)); break;
     case EX_QUOTIENT:
+        if (natural) ex_set_range(draft, b->low ? a->low / b->high : 0, a->high / max64(b->low, 1));
+        break;
     case EX_REMAINDER:
+        if (natural) ex_set_range(draft, 0, min64(a->high, max64(b->high - 1, 0)));
+        break;
     case EX_SHIFT_RIGHT:
         if (natural) ex_set_range(draft, 0, a->high);
         break;
@@ -233,7 +263,7 @@ static Ex simplify_integer(ExprOp op, Ex a, Ex b) {
 static Ex apply_integer(ExprOp op, Ex a, Ex b) {
     assert(op >= EX_TIMES && b);
     if (ex_known(a, nullptr) && ex_known(b, nullptr))
-        return ex_integer(a->owner, fold_integer(op, a->integer, b->integer));
+        return ex_integer(a->owner, ex_fold_integer(op, a->integer, b->integer));
     const bool commutes = op == EX_TIMES || op == EX_LEAST || op == EX_GREATEST || op == EX_AND || op == EX_OR;
     const bool swap = commutes && !ex_known(b, nullptr) && (ex_known(a, nullptr) || a->id > b->id);
     const Ex args[] = {swap ? b : a, swap ? a : b};

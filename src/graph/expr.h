@@ -19,6 +19,7 @@ typedef enum { INTEGER, FLOAT, DOUBLE } Kind;
 typedef enum {
     EX_CONSTANT,    // `integer` or `real`
     EX_SYMBOL,      // the free dimension `name`
+    EX_SIZE,        // in a plan: what a symbol is in this run, which element args[0] of the int64 `buffer` holds
     EX_VARIABLE,    // loop variable number `integer`, from 0 to `high`
     EX_SUM,         // `integer` + the sum of factors[i] * args[i], wrapping
     EX_DIVIDE_BY,   // args[0] / `integer`, rounded down; the divisor is above 1
@@ -59,6 +60,8 @@ typedef struct Expr {
     int depth;     // of the tree
     bool has_load; // a load or the accumulator stands somewhere in it
     bool has_reduce;
+    bool has_size;
+    const struct Expr *limit; // null, or a variable's extent in this run; see sizes.h
 } Expr;
 
 typedef const Expr *Ex;
@@ -77,6 +80,8 @@ Ex ex_constant(Exprs *exprs, Kind kind, double value);
 static inline Ex ex_like(Ex like, double value) { return ex_constant(like->owner, like->kind, value); }
 // A dimension from 0 to MAX_ELEMENTS. Equal names give the same symbol; null gives a new one, named "?N".
 Ex ex_symbol(Exprs *exprs, const char *name);
+// The same with a range, if the symbol is new.
+Ex ex_symbol_within(Exprs *exprs, const char *name, int64_t low, int64_t high);
 // A new loop variable from 0 to extent - 1, or the constant 0 if `extent` is at most 1.
 Ex ex_variable(Exprs *exprs, int64_t extent);
 Ex ex_accumulator(Exprs *exprs);
@@ -141,7 +146,7 @@ bool ex_uses(Ex e, Ex variable);
 bool ex_linear_in(Ex e, Ex variable, int64_t *factor);
 // Whether the integer `e` is provably a multiple of `divisor`.
 bool ex_multiple_of(Ex e, int64_t divisor);
-// Every distinct expression in `roots` (nulls are skipped), each after its args.
+// Every distinct expression in `roots` (nulls are skipped), each after its args and its limit.
 ExList ex_nodes(Pool *pool, int count, const Ex *roots);
 // Rebuilds `e` from the leaves up. `visit` gets each rebuilt expression that kept its operation, and returns it or its
 // replacement.

@@ -14,3 +14,7 @@ Ex ex_sum(Exprs *exprs, int count, const Ex *terms, const int64_t *factors, int6
 
 // `a < b` for integers.
 Ex ex_integer_less(Ex a, Ex b);
+
+int64_t ex_fold_integer(ExprOp op, long long a, long long b);
+// `e` with other args, simplified anew.
+Ex ex_rebuild(Ex e, const Ex *args);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "graph/expr_intern.h"
+#include "graph/sizes.h"
 
 enum { MAX_TERMS = 32 }; // a sum that would grow longer keeps its operands whole
 
@@ -214,9 +215,7 @@ Ex ex_clamp(Ex a, int64_t low, int64_t high) {
     return ex_min(ex_max(a, ex_integer(a->owner, low)), ex_integer(a->owner, high));
 }
 
-Ex ex_within(Ex a, int64_t extent) {
-    return ex_and(ex_less(ex_integer(a->owner, -1), a), ex_less(a, ex_integer(a->owner, extent)));
-}
+Ex ex_within(Ex a, int64_t extent) { return ex_inside(a, ex_integer(a->owner, extent)); }
 
 Ex ex_flatten(Exprs *exprs, int rank, const Ex *index, const int64_t *dims) {
     Ex position = ex_integer(exprs, 0);

@@ -2,6 +2,7 @@
 #include <ctype.h>
 
 #include "graph/expr_intern.h"
+#include "graph/sizes.h"
 #include "graph/step.h"
 
 bool ex_uses(Ex e, Ex variable) {
@@ -14,6 +15,7 @@ static void collect(Pool *pool, Table *seen, ExList *nodes, Ex e) {
     if (!e || table_get(seen, e)) return;
     table_set(seen, e, e);
     for (int i = 0; i < e->count; i++) collect(pool, seen, nodes, e->args[i]);
+    collect(pool, seen, nodes, e->limit);
     PUSH(pool, *nodes, e);
 }
 
@@ -25,10 +27,9 @@ ExList ex_nodes(Pool *pool, int count, const Ex *roots) {
     return nodes;
 }
 
-// `e` with other args, simplified anew.
-static Ex rebuild(Ex e, const Ex *args) {
+Ex ex_rebuild(Ex e, const Ex *args) {
     switch (e->op) {
-    case EX_SUM: return ex_sum(e->owner, e->count, args, e->factors, e->integer);
+    case EX_SUM: return ex_sum(args[0]->owner, e->count, args, e->factors, e->integer);
     case EX_DIVIDE_BY: return ex_divide_by(args[0], e->integer);
     case EX_MODULO_BY: return ex_modulo_by(args[0], e->integer);
     case EX_LESS: return ex_less(args[0], args[1]);
@@ -69,7 +70,7 @@ static Ex rewrite(Rewrite *r, Ex e) {
     if (result) {
         result = rewrite(r, result);
     } else {
-        result = changed ? rebuild(e, args) : e;
+        result = changed ? ex_rebuild(e, args) : e;
         // One that was simplified may have become a part of itself, which has been visited already.
         if (r->visit && result->op == e->op) result = r->visit(r->context, result);
     }
@@ -92,6 +93,16 @@ Ex ex_rewrite(Ex e, Ex (*visit)(void *context, Ex e), void *context) {
 
 Ex ex_substitute(Ex e, int count, const Ex *from, const Ex *to) {
     return e->variable_count ? run(&(Rewrite){.count = count, .from = from}, e, to) : e;
+}
+
+Ex ex_import(Exprs *exprs, Ex e) {
+    if (e->owner == exprs) return e;
+    if (e->op == EX_CONSTANT) return e->kind ? ex_constant(exprs, e->kind, e->real) : ex_integer(exprs, e->integer);
+    if (e->op == EX_SYMBOL) return ex_symbol(exprs, e->name);
+    if (e->op == EX_SIZE) return ex_size(exprs, e->buffer, e->args[0]->integer, e->low, e->high);
+    Ex *args = NEW_ARRAY(exprs_pool(exprs), Ex, (size_t)e->count);
+    for (int i = 0; i < e->count; i++) args[i] = ex_import(exprs, e->args[i]);
+    return ex_rebuild(e, args);
 }
 
 #define OPERATION_NAME(name, operands, body) [EX_##name] = #name,
@@ -130,7 +141,7 @@ static void print_sum(Text *text, Ex e) {
 }
 
 static void print_call(Text *text, Ex e) {
-    const bool load = e->op == EX_LOAD;
+    const bool load = e->op == EX_LOAD || e->op == EX_SIZE;
     if (load) text_append(text, "b%zu", e->buffer->number);
     for (const char *c = load ? "" : names[e->op]; *c; c++) text_append(text, "%c", tolower(*c));
     text_append(text, "%c", load ? '[' : '(');

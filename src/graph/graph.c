@@ -120,6 +120,12 @@ bool value_known_shape(const Value *value, int64_t *dims) {
     return value->rank >= 0;
 }
 
+bool value_is_bounded(const Value *value) {
+    for (int i = 0; i < value->rank; i++)
+        if (!ex_is_bounded(value->dims[i])) return false;
+    return value->rank >= 0;
+}
+
 int64_t value_count(const Value *value) {
     int64_t dims[MAX_RANK];
     return value_known_shape(value, dims) ? element_count(value->rank, dims) : -1;

@@ -1,7 +1,7 @@
 // The graph IR: typed values with symbolic shapes, and nodes in an order in which they can run.
 #pragma once
 
-#include "graph/expr.h"
+#include "graph/sizes.h"
 
 typedef struct Node Node;
 typedef struct Operator Operator;
@@ -13,10 +13,10 @@ typedef struct Value {
     Ex dims[MAX_RANK];
     const void *data;   // a constant's elements, row-major and aligned to their size; else null
     const Ex *elements; // a small integer tensor that is made of dimensions: its elements; else null
-    // dims[0] is only an upper bound. For a node's output, the int64 scalar that holds the true extent is made while
-    // lowering. For a graph input, the caller's memory may be shorter, and the nodes read only what is there.
+    // Of a graph's input: dims[0] is only an upper bound. The memory may be shorter, and nodes read only what is there.
     bool bounded;
-    Node *producer; // null for inputs and constants
+    const int64_t *strides; // of a graph's input that is not dense: in elements, of any sign
+    Node *producer;         // null for inputs and constants
     // For an input or constant that Stoker cannot hold: what it is, such as "bfloat16". It then has no type.
     const char *foreign;
 } Value;
@@ -50,6 +50,7 @@ struct Node {
     Values inputs, outputs;           // an omitted one is null
     VECTOR(Attribute) attributes;
     const char *refusal; // why Stoker cannot run it, if that was found while reading
+    Ex assumed;          // where its outputs' formulas are right, once they are inferred
 };
 
 typedef struct {
@@ -72,6 +73,7 @@ typedef struct Graph {
     Pool *pool;
     Exprs *exprs;
     Values inputs, outputs;
+    ExList sizes; // the symbols in the inputs' shapes, if the graph is to be planned for their whole ranges
     VECTOR(Node *) nodes;
     VECTOR(Property) metadata;
     Declared declared; // empty in a copy
@@ -97,6 +99,8 @@ Node *graph_append(Graph *graph, const char *domain, const char *type, size_t in
 void value_set_shape(Graph *graph, Value *value, Type type, int rank, const int64_t *dims);
 // Whether the rank and every dimension are known, and then the dimensions. `dims` may be null.
 bool value_known_shape(const Value *value, int64_t *dims);
+// Whether the rank is known and every dimension has a bound.
+bool value_is_bounded(const Value *value);
 // The number of its elements, or -1 while a dimension is unknown or if there are more than MAX_ELEMENTS.
 int64_t value_count(const Value *value);
 // Such as "float32[batch,3,224,224]".

@@ -2,20 +2,44 @@
 
 #include <assert.h>
 
+void domain_set_axis(Domain *domain, int axis, Ex extent) {
+    domain->dims[axis] = ex_bound(extent);
+    domain->extents[axis] = extent;
+    domain->index[axis] = ex_variable_below(extent);
+}
+
+Domain lower_domain_over(int rank, const Ex *extents) {
+    Domain domain = {.rank = rank};
+    for (int i = 0; i < rank; i++) domain_set_axis(&domain, i, extents[i]);
+    return domain;
+}
+
 Domain lower_domain(Lowering *lowering, int rank, const int64_t *dims) {
     Domain domain = {.rank = rank};
-    for (int i = 0; i < rank; i++) {
-        domain.dims[i] = dims[i];
-        domain.index[i] = ex_variable(lowering->exprs, dims[i]);
-    }
+    for (int i = 0; i < rank; i++) domain_set_axis(&domain, i, ex_integer(lowering->exprs, dims[i]));
     return domain;
 }
 
 Domain lower_domain_of(Lowering *lowering, const Value *value) {
-    int64_t dims[MAX_RANK];
-    [[maybe_unused]] const bool known = value_known_shape(value, dims);
-    assert(known);
-    return lower_domain(lowering, value->rank, dims);
+    Domain domain = {.rank = value->rank};
+    for (int i = 0; i < value->rank; i++) domain_set_axis(&domain, i, ex_import(lowering->exprs, value->dims[i]));
+    return domain;
+}
+
+Domain lower_domain_like(Lowering *lowering, const Buffer *buffer) {
+    Domain domain = {.rank = buffer->rank};
+    for (int i = 0; i < buffer->rank; i++) domain_set_axis(&domain, i, lower_extent(lowering, buffer, i));
+    return domain;
+}
+
+Ex lower_extent(Lowering *lowering, const Buffer *buffer, int axis) {
+    return buffer->extents[axis] ? buffer->extents[axis] : ex_integer(lowering->exprs, buffer->dims[axis]);
+}
+
+bool buffer_varies(const Buffer *buffer) {
+    for (int i = 0; i < buffer->rank; i++)
+        if (buffer->extents[i]) return true;
+    return false;
 }
 
 Buffer *lower_constant(Lowering *lowering, Type type, int rank, const int64_t *dims, const void *data) {
@@ -32,6 +56,7 @@ Buffer *lower_buffer(Lowering *lowering, const Value *value) {
     const Domain shape = lower_domain_of(lowering, value);
     assert(value->data || !element_count(shape.rank, shape.dims));
     buffer = lower_constant(lowering, value->type, shape.rank, shape.dims, value->data ? value->data : "");
+    for (int i = 0; i < shape.rank; i++) buffer->extents[i] = shape.index[i]->limit;
     table_set(&lowering->buffers, value, buffer);
     return buffer;
 }
@@ -55,6 +80,7 @@ Step *lower_step(Lowering *lowering, StepKind kind) {
 
 Buffer *lower_map(Lowering *lowering, Type type, const Domain *domain, Ex value) {
     Buffer *buffer = buffer_create(lowering->pool, type, domain->rank, domain->dims);
+    for (int i = 0; i < domain->rank; i++) buffer->extents[i] = domain->index[i]->limit;
     if (!buffer->length) return buffer;
     Step *step = lower_step(lowering, STEP_MAP);
     step->rank = domain->rank;
@@ -66,7 +92,11 @@ Buffer *lower_map(Lowering *lowering, Type type, const Domain *domain, Ex value)
 
 void lower_bind(Lowering *lowering, const Value *output, Buffer *buffer) {
     assert(buffer->type == output->type && buffer->rank == output->rank);
-    for (int i = 0; i < buffer->rank; i++) assert(ex_is(output->dims[i], buffer->dims[i]));
+    for (int i = 0; i < buffer->rank; i++) {
+        const Ex extent = ex_import(lowering->exprs, output->dims[i]);
+        if (!ex_known(extent, nullptr) && !buffer->extents[i]) buffer->extents[i] = ex_max(extent, ex_like(extent, 0));
+        assert(buffer->extents[i] || ex_is(extent, buffer->dims[i]));
+    }
     table_set(&lowering->buffers, output, buffer);
 }
 
@@ -74,9 +104,19 @@ void lower_define(Lowering *lowering, const Value *output, const Domain *domain,
     lower_bind(lowering, output, lower_map(lowering, output->type, domain, value));
 }
 
-void lower_bind_extent(Lowering *lowering, const Value *output, Buffer *extent) {
-    assert(extent->type == STOKER_INT64 && extent->length == 1);
-    table_set(&lowering->extents, output, extent);
+static Buffer *keep(Lowering *lowering, Ex value) {
+    Buffer *buffer = lower_map(lowering, STOKER_INT64, &(Domain){}, value);
+    buffer->kept = true;
+    return buffer;
+}
+
+void lower_measure(Lowering *lowering, Ex symbol, Ex value) {
+    if (symbol->op == EX_SYMBOL)
+        ex_define(symbol->name, ex_size(lowering->exprs, keep(lowering, value), 0, symbol->low, symbol->high));
+}
+
+void lower_require(Lowering *lowering, Ex condition, const char *message) {
+    if (!ex_is(condition, 1)) keep(lowering, ex_check(condition, condition, lower_fault(lowering, message)));
 }
 
 int lower_fault(Lowering *lowering, const char *message) {

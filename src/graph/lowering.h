@@ -5,7 +5,8 @@
 //     Ex x = lower_read_broadcast(lowering, lower_buffer(lowering, node->inputs.at[0]), out.rank, out.index);
 //     lower_define(lowering, node->outputs.at[0], &out, ex_max(x, ex_like(x, 0)));
 //
-// A rule is not called when all of its node's outputs are empty, but it may meet empty inputs.
+// A rule is not called when all of its node's outputs are empty and it has none to measure, but it may meet empty
+// inputs. Where sizes vary, `dims` are bounds and `extents` give the meaning; see sizes.h.
 #pragma once
 
 #include "graph/operator.h"
@@ -23,19 +24,27 @@ struct Lowering {
     Exprs *exprs;
     const Node *node; // the one being lowered
     Steps steps;
-    Faults faults;          // fault number N is at[N - 1]
-    Table buffers, extents; // by Value
+    Faults faults; // fault number N is at[N - 1]
+    bool skips;    // the executor leaves out the points beyond a variable's limit
+    Table buffers; // by Value
 };
 
 // A shape with a new variable for each axis.
 typedef struct {
     int rank;
     int64_t dims[MAX_RANK];
-    Ex index[MAX_RANK];
+    Ex extents[MAX_RANK], index[MAX_RANK];
 } Domain;
 
 Domain lower_domain(Lowering *lowering, int rank, const int64_t *dims);
+Domain lower_domain_over(int rank, const Ex *extents);
 Domain lower_domain_of(Lowering *lowering, const Value *value);
+Domain lower_domain_like(Lowering *lowering, const Buffer *buffer);
+// Gives an axis of `domain` a new variable.
+void domain_set_axis(Domain *domain, int axis, Ex extent);
+
+Ex lower_extent(Lowering *lowering, const Buffer *buffer, int axis);
+bool buffer_varies(const Buffer *buffer);
 
 // The buffer that holds an input of the node; null for null.
 Buffer *lower_buffer(Lowering *lowering, const Value *value);
@@ -54,8 +63,10 @@ Buffer *lower_map(Lowering *lowering, Type type, const Domain *domain, Ex value)
 void lower_bind(Lowering *lowering, const Value *output, Buffer *buffer);
 // lower_map() and lower_bind() in one.
 void lower_define(Lowering *lowering, const Value *output, const Domain *domain, Ex value);
-// For a bounded output: `extent`, one int64, holds its true dims[0].
-void lower_bind_extent(Lowering *lowering, const Value *output, Buffer *extent);
+// Says what a result of rule_measured() is in this run.
+void lower_measure(Lowering *lowering, Ex symbol, Ex value);
+// Has the run fail with `message` unless `condition` holds.
+void lower_require(Lowering *lowering, Ex condition, const char *message);
 
 // Appends a step for the rule to fill in. TopK and NMS need only `reads`, `writes` (from buffer_create) and `settings`.
 Step *lower_step(Lowering *lowering, StepKind kind);

@@ -4,10 +4,10 @@
 #include <string.h>
 
 static const Operator *const families[] = {
-    arithmetic_operators, export_operators,  gather_operators,    grid_operators,        norm_operators,
-    pad_operators,        pooling_operators, product_operators,   rearranging_operators, reduction_operators,
-    reshape_operators,    resize_operators,  selection_operators, slice_operators,       softmax_operators,
-    source_operators,     unary_operators,   vision_operators,
+    arithmetic_operators, export_operators,  gather_operators,  grid_operators,      nonzero_operators,
+    norm_operators,       pad_operators,     pooling_operators, product_operators,   rearranging_operators,
+    reduction_operators,  reshape_operators, resize_operators,  selection_operators, slice_operators,
+    softmax_operators,    source_operators,  unary_operators,   vision_operators,
 };
 
 const Operator *operator_find(const char *domain, const char *name) {
@@ -90,8 +90,10 @@ static Status check_ports(const Node *node) {
 
 Status operator_check(const Node *node) {
     if (!node->op) return FAIL(STOKER_UNSUPPORTED, "the operator is not supported");
-    FOR_EACH (attribute, node->attributes) TRY(check_attribute(node->op, attribute));
-    TRY(check_required_attributes(node));
+    if (!node->op->attributes || strcmp(node->op->attributes, ANY_ATTRIBUTES) != 0) {
+        FOR_EACH (attribute, node->attributes) TRY(check_attribute(node->op, attribute));
+        TRY(check_required_attributes(node));
+    }
     TRY(check_ports(node));
     return node->op->check ? node->op->check(node) : STOKER_OK;
 }

@@ -6,6 +6,7 @@
 typedef struct Lowering Lowering;
 
 enum { ANY_NUMBER = INT32_MAX };
+#define ANY_ATTRIBUTES "*"
 
 // The rules report what they found and what they expected; their callers add the node's name.
 struct Operator {
@@ -18,7 +19,8 @@ struct Operator {
     // Checks the node and sets the type, rank and dims of its outputs, and `elements` where it can. It runs only when
     // every input has a type and a rank. What it cannot know yet becomes a new symbol or an unknown rank.
     Status (*shape)(Graph *graph, Node *node);
-    // Says what the outputs are, as steps. Every dimension of the node's inputs and outputs is known by then.
+    // Says what the outputs are, as steps. Every dimension of the node's inputs and outputs has a bound by then, and
+    // is known if the row is `rigid`.
     Status (*lower)(Lowering *lowering, const Node *node);
     // Refuses what is wrong or unsupported whatever the inputs are, such as an attribute's value. May be null.
     Status (*check)(const Node *node);
@@ -27,14 +29,15 @@ struct Operator {
     unsigned types;     // for rules that serve several rows: the set of types that the operator takes
     // For an elementwise operator: an element of the output, given that of each input (null for an omitted one).
     Ex (*element)(const Node *node, const Ex *x);
+    bool rigid;      // its rules cannot serve sizes that vary
     bool any_domain; // a TensorRT plugin, which TensorRT finds by its name alone
 };
 
 // Each file under operators/ defines one family, ended by a row with no name.
 extern const Operator arithmetic_operators[], export_operators[], gather_operators[], grid_operators[],
-    norm_operators[], pad_operators[], pooling_operators[], product_operators[], rearranging_operators[],
-    reduction_operators[], reshape_operators[], resize_operators[], selection_operators[], slice_operators[],
-    softmax_operators[], source_operators[], unary_operators[], vision_operators[];
+    nonzero_operators[], norm_operators[], pad_operators[], pooling_operators[], product_operators[],
+    rearranging_operators[], reduction_operators[], reshape_operators[], resize_operators[], selection_operators[],
+    slice_operators[], softmax_operators[], source_operators[], unary_operators[], vision_operators[];
 
 // Null when there is no such operator.
 const Operator *operator_find(const char *domain, const char *name);

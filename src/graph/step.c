@@ -32,6 +32,15 @@ int step_bodies(Step *step, Ex *bodies[3]) {
     return step->kind == STEP_PRODUCT ? 3 : step->kind == STEP_MAP;
 }
 
+bool step_varies(const Step *step) {
+    Ex *bodies[3];
+    const int count = step_bodies((Step *)step, bodies);
+    bool varies = count && step->writes.at[0]->limit;
+    for (int i = 0; i < count; i++) varies |= (*bodies[i])->has_size;
+    for (int i = 0; i < step->rank; i++) varies |= step->variables[i]->limit != nullptr;
+    return varies;
+}
+
 double inner_trips(const Step *step, Ex e) {
     double trips = 1;
     for (int i = 0; i < e->variable_count; i++) {
@@ -51,7 +60,7 @@ Ex product_as_reduction(const Step *step) {
     const Product *product = &step->product;
     const Ex *out = step->variables;
     Ex loops[3];
-    for (int i = 0; i < 3; i++) loops[i] = ex_variable(product->a->owner, ex_extent(product->b_variables[B_TAP_Y + i]));
+    for (int i = 0; i < 3; i++) loops[i] = ex_variable_below(ex_limit(product->b_variables[B_TAP_Y + i]));
     Ex a[PRODUCT_RANK] = {out[OUT_GROUP], out[OUT_IMAGE], [A_CHANNEL] = loops[2]};
     for (int i = 0; i < 2; i++)
         a[A_Y + i] = ex_add(ex_times(out[OUT_Y + i], product->stride[i]), ex_times(loops[i], product->dilation[i]));

@@ -1,7 +1,7 @@
 // Steps and buffers: what operators are lowered to, and what a plan is made of after fusion.
 #pragma once
 
-#include "graph/expr.h"
+#include "graph/sizes.h"
 
 // No plan has a shared buffer: it is a part of a block's shared memory, which a kernel's generator makes.
 typedef enum { BUFFER_ARENA, BUFFER_INPUT, BUFFER_OUTPUT, BUFFER_CONSTANT, BUFFER_SHARED } BufferRole;
@@ -12,12 +12,15 @@ struct Buffer {
     Type type;
     int rank;
     int64_t dims[MAX_RANK];
+    Ex extents[MAX_RANK];      // null, or how much of the dimension means anything in this run
     int64_t strides[MAX_RANK]; // in elements; inputs, outputs and the operands of TopK and NMS are dense and row-major
     int64_t length;            // elements from the first address to the last, padding included
     const void *data;          // BUFFER_CONSTANT
     size_t port;               // BUFFER_INPUT, BUFFER_OUTPUT: the index in the plan's list
     size_t offset;             // BUFFER_ARENA: bytes into the arena, a multiple of ARENA_ALIGNMENT
     bool bounded;              // BUFFER_INPUT: the memory may be shorter than `length`; only what is there is read
+    Ex limit;                  // null, or the elements that an input's or output's memory has in this run
+    bool kept;                 // it holds a size or the result of a check, so it is written even if nothing loads it
     int overflow_fault;        // if not 0, float32 narrowed to float16: the fault for a finite value that does not fit
 };
 
@@ -51,7 +54,7 @@ typedef struct {
     int overflow_fault; // as in Buffer, for operands that are narrowed on their way in
 } Product;
 
-typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS, STEP_BUNDLE } StepKind;
+typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS, STEP_BUNDLE, STEP_PLUGIN } StepKind;
 
 typedef VECTOR(Buffer *) Buffers;
 
@@ -70,7 +73,8 @@ typedef struct Step {
     Product product;
 
     // In a plan, every buffer that the step reads, once, and what it writes. TopK and NMS list their operands by
-    // position instead, never null; ops/selection.h gives their meaning and that of `settings`.
+    // position instead, never null; ops/selection.h gives their meaning and that of `settings`. So does a plugin, whose
+    // workspace is the last that it writes.
     Buffers reads, writes;
     const void *settings;
 
@@ -87,6 +91,9 @@ typedef VECTOR(Step *) Steps;
 
 // The expressions of a map or product that may load: `value`, and a product's two operands. Returns how many there are.
 int step_bodies(Step *step, Ex *bodies[3]);
+
+// Whether a map or product depends on a size that varies.
+bool step_varies(const Step *step);
 
 // The trips of the reductions' loops that `e`, a part of the step's value, stands in.
 double inner_trips(const Step *step, Ex e);

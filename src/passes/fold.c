@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cpu/cpu.h"
+#include "graph/plugin.h"
 
 // A node that makes much of little, such as Expand or ConstantOfShape, is cheaper to compute where it is used than to
 // store. These limit how many elements more than its largest input a node's outputs may have: for one node, for all
@@ -52,8 +53,8 @@ static bool is_computable(const Node *node) {
     FOR_EACH (input, node->inputs)
         if (*input && !(*input)->data) return false;
     FOR_EACH (output, node->outputs)
-        if (*output && ((*output)->bounded || value_count(*output) < 0)) return false;
-    return true;
+        if (*output && value_count(*output) < 0) return false;
+    return !node_is_plugin(node);
 }
 
 static bool may_grow(Folder *folder, const Node *node) {
@@ -94,7 +95,8 @@ static Status compute(Folder *folder, Pool *pool, const Node *node) {
         results[i] = (Binding){pool_allocate(folder->graph->pool, bytes, 1), bytes, STOKER_HOST};
     }
     int fault = 0;
-    TRY(executor->run(runner, nullptr, results, &fault));
+    TRY(executor->start(runner, RUN_AWAITED, nullptr, results));
+    TRY(executor->finish(runner, results, &fault));
     if (fault) return FAIL(STOKER_INVALID, "%s", plan->faults.at[fault - 1].message);
     FOR_EACH (output, node->outputs)
         if (*output) make_constant(*output, results++->data);

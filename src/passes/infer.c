@@ -9,7 +9,7 @@ enum { MAX_FORMULA_TERMS = 96 };
 typedef struct {
     Graph *graph;
     Folder folder;
-    bool bound; // the shape of every input of the graph is known
+    bool bound; // the shape of every input of the graph has bounds
     Refusals *refusals;
     Table refused; // Refusal by operator and reason
 } Walk;
@@ -64,8 +64,9 @@ static Status settle_output(Walk *walk, Value *output) {
     for (int i = 0; i < output->rank; i++)
         if (!is_short(output->dims[i])) output->dims[i] = ex_symbol(walk->graph->exprs, nullptr);
     TRY(check_size(walk->graph->pool, output));
+    for (int i = 0; i < output->rank; i++) ex_assume(ex_less(ex_like(output->dims[i], -1), output->dims[i]));
     const int64_t count = value_count(output);
-    if (walk->bound && (count < 0 || !output->type))
+    if (walk->bound && (!value_is_bounded(output) || !output->type))
         return FAIL(STOKER_UNSUPPORTED, "the shape of its output depends on the values of the model's inputs");
     if (count < 0) output->elements = nullptr;
     for (int64_t i = 0; output->elements && i < count; i++)
@@ -83,9 +84,8 @@ static Status check_node(const Node *node, bool *ready) {
         const Value *input = *slot;
         if (!input) continue;
         if (input->foreign) return FAIL(STOKER_UNSUPPORTED, "an input is %s", input->foreign);
-        if (input->bounded && input->producer)
-            return FAIL(STOKER_UNSUPPORTED, "it reads the result of %s, whose length depends on the data",
-                        input->producer->type);
+        if (node->op->rigid && value_is_bounded(input) && !value_known_shape(input, nullptr))
+            return FAIL(STOKER_UNSUPPORTED, "input '%s' must have the same shape in every run", input->name);
         *ready &= input->type && input->rank >= 0;
     }
     return STOKER_OK;
@@ -104,6 +104,7 @@ static Status visit(Walk *walk, Node *node, bool *folded) {
     bool inferred = false;
     forget_outputs(node);
     Status status = infer_node(walk, node, &inferred);
+    node->assumed = ex_take_assumptions(walk->graph->exprs);
     if (status && status != STOKER_UNSUPPORTED) return node_failed(node, status);
     if (!status && inferred) status = fold_node(&walk->folder, node, folded);
     if (status != STOKER_UNSUPPORTED) return status;
@@ -117,7 +118,7 @@ static Status walk_nodes(Walk *walk) {
     Graph *graph = walk->graph;
     FOR_EACH (input, graph->inputs) {
         TRY(check_size(graph->pool, *input));
-        walk->bound &= value_known_shape(*input, nullptr);
+        walk->bound &= value_is_bounded(*input);
     }
     refuse_foreign(walk, "input", graph->inputs);
     size_t kept = 0;

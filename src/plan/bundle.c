@@ -62,6 +62,7 @@ static bool is_one_row(const Step *step) {
 }
 
 static bool can_follow(Bundler *b, const Step *bundle, const Step *step) {
+    if (step_varies(step)) return false;
     FOR_EACH (read, step->reads)
         if ((*read)->role != BUFFER_CONSTANT && !holds(bundle->writes, *read)) return false;
     if (kind_of(step->writes.at[0]->type) != FLOAT) return false;
@@ -104,7 +105,7 @@ static bool can_be_repeated(const Step *head) {
 }
 
 static Step *bundle_from(Bundler *b, Step *head) {
-    if (head->kind != STEP_PRODUCT || points_of(OUT_Y, head->variables) > 1) return head;
+    if (head->kind != STEP_PRODUCT || points_of(OUT_Y, head->variables) > 1 || step_varies(head)) return head;
     Step bundle = {STEP_BUNDLE, head->name, .sliced = can_be_sliced(head)};
     if (!bundle.sliced && !can_be_repeated(head)) return head;
     add_stage(b->plan->pool, &bundle, head);

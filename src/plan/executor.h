@@ -1,6 +1,6 @@
 // What runs a plan. A device builds a program (weights and kernels, shared between threads), and a program opens
 // runners (an arena, one run at a time). Each lives until the pool that it was made in is destroyed, and
-// must not outlive what it was made from. All but `run`, `wait` and the memory calls need guarded().
+// must not outlive what it was made from. Only `build` and the two that open need guarded().
 #pragma once
 
 #include "base/key.h"
@@ -15,13 +15,18 @@ typedef struct {
     const char *detail; // the card's name
     int threads;        // as in stoker_options
     Entries carried;    // by the model's engine file; a build looks here before it looks in the cache
+    stoker_log *log;    // may be null
+    void *log_user;
 } Device;
+
+[[gnu::format(printf, 3, 4)]] void device_log(const Device *device, stoker_level level, const char *format, ...);
 
 typedef struct {
     Device *device;
     const Plan *plan;
     size_t kernels, weight_bytes;
-    Entries derived; // what an engine file must carry for this build to compile and tune nothing
+    size_t model_bytes, runner_bytes; // the most GPU memory that it holds, and that each of its runners does
+    Entries derived;                  // what an engine file must carry for this build to compile and tune nothing
 } Program;
 
 typedef struct {
@@ -30,11 +35,16 @@ typedef struct {
 
 // A GPU's queue of work, which the runners of one session share.
 typedef struct {
-    void *handle; // the driver's
+    void *own, *current; // the driver's; the second is where runs go
+    bool timed;
+    float milliseconds[3]; // of the latest run: its copies in, its kernels and its copies out
 } Stream;
 
-// The memory of one of a plan's inputs or outputs, of any alignment. `bytes` is the buffer's size, or less if it is
-// a bounded input.
+// What follows a start: a finish at once, anything, or the launches of a graph that the caller is capturing.
+typedef enum { RUN_AWAITED, RUN_QUEUED, RUN_CAPTURED } Manner;
+
+// The memory of one of a plan's inputs or outputs, of any alignment. `bytes` is the buffer's size, or less if the
+// buffer is bounded or has a limit.
 typedef struct {
     void *data;
     size_t bytes;
@@ -50,14 +60,19 @@ struct Executor {
     bool gpu;
     // May add to the plan's pool and Exprs, which must outlive the program.
     Status (*build)(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program);
-    Status (*open)(Pool *pool, Program *program, const Stream *stream, Runner **runner);
-    // Runs and waits. `*fault` is 0 or the number of one of the plan's faults. A warm run allocates nothing.
-    Status (*run)(Runner *runner, const Binding *inputs, const Binding *outputs, int *fault);
+    Status (*open)(Pool *pool, Program *program, Stream *stream, Runner **runner);
+    // The CPU does the whole run here. A warm one allocates nothing.
+    Status (*start)(Runner *runner, Manner manner, const Binding *inputs, const Binding *outputs);
+    // Waits for what was started, and completes the latest run's `outputs` unless they are null. `*fault` is 0, or the
+    // number of one of the plan's faults that arose since the last finish.
+    Status (*finish)(Runner *runner, const Binding *outputs, int *fault);
     // Null on the CPU, as its streams are.
     Status (*allocate)(Device *device, size_t bytes, void **pointer);
     void (*free)(Device *device, void *pointer);
     Status (*copy)(Device *device, void *to, const void *from, size_t bytes);
     Status (*open_stream)(Pool *pool, Device *device, Stream **stream);
-    // Orders `stream` after the work that is now queued on the driver's stream `other`.
-    Status (*wait)(Stream *stream, void *other);
+    Status (*use)(Stream *stream, void *handle);
+    // Orders later runs after the driver's event `other`, or after the work that is now queued on its stream `other`.
+    Status (*wait)(Stream *stream, void *other, bool is_event);
+    Status (*is_capturing)(Stream *stream, bool *capturing);
 };

@@ -227,6 +227,15 @@ static Ex replace_load(void *context, Ex e) {
     return e->op == EX_LOAD && e->buffer == replacement->buffer ? replacement->value : e;
 }
 
+// Such a map may have points that read nothing of a product, and lie beyond its limits.
+static bool chooses_by_size(Fuser *f, Ex value) {
+    const ExList nodes = value->has_size ? ex_nodes(f->scratch, 1, &value) : (ExList){};
+    FOR_EACH (node, nodes)
+        if ((*node)->op == EX_SELECT && (*node)->has_load && (*node)->args[0]->has_size && !(*node)->args[0]->has_load)
+            return true;
+    return false;
+}
+
 // Turns the product's only user into the product with that user as its epilogue.
 static bool try_absorbing(Fuser *f, Step *step) {
     const Buffer *out = step->writes.at[0];
@@ -236,7 +245,7 @@ static bool try_absorbing(Fuser *f, Step *step) {
     const ExList loads = loads_from(f, user, out);
     int64_t factors[MAX_RANK];
     if (loads.count != 1 || !pairs_off(user, loads.at[0], factors) || user->value->has_reduce) return false;
-    if (user->value->kind != FLOAT || weigh(f, user).pinned) return false;
+    if (user->value->kind != FLOAT || weigh(f, user).pinned || chooses_by_size(f, user->value)) return false;
 
     const Ex position = ex_flatten(f->plan->exprs, out->rank, step->index, out->dims);
     Ex inverse[MAX_RANK];
@@ -263,7 +272,7 @@ static bool decide(Fuser *f, Step *step) {
     bool used = false;
     bool internal = true;
     FOR_EACH (buffer, step->writes) {
-        internal &= (*buffer)->role == BUFFER_ARENA;
+        internal &= (*buffer)->role == BUFFER_ARENA && !(*buffer)->kept;
         used |= count_users(f, *buffer) > 0;
     }
     if (internal && (!used || try_inlining(f, step) || try_absorbing(f, step))) return false;

@@ -39,12 +39,13 @@ static Step **product_behind(const Plan *plan, Table *table, const Step *sum, Ex
     const Step *step = *slot;
     const Ex *b = step->product.b_variables;
     if (step->kind != STEP_PRODUCT || ex_extent(b[B_TAP_Y]) * ex_extent(b[B_TAP_X]) > 1) return nullptr;
+    if (b[B_CHANNEL]->limit) return nullptr;
     return step->value->op == EX_ACCUMULATOR || has_bias(step) ? slot : nullptr;
 }
 
 static bool have_one_shape(const Step *first, const Step *second) {
     bool same = first->product.type == second->product.type;
-    for (int i = 0; i < PRODUCT_RANK; i++) same &= ex_extent(first->variables[i]) == ex_extent(second->variables[i]);
+    for (int i = 0; i < PRODUCT_RANK; i++) same &= ex_limit(first->variables[i]) == ex_limit(second->variables[i]);
     for (int i = 0; same && i < first->writes.at[0]->rank; i++)
         same = first->index[i] == ex_substitute(second->index[i], PRODUCT_RANK, second->variables, first->variables);
     return same;

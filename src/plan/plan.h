@@ -1,4 +1,4 @@
-// A plan: a graph of known shapes as fused steps, with every tensor's type, layout and place in memory decided.
+// A plan: a graph of bounded shapes as fused steps, with every tensor's type, layout and place in memory decided.
 #pragma once
 
 #include "base/workers.h"
@@ -14,16 +14,20 @@ typedef struct Plan {
     Pool *pool;
     Exprs *exprs;
     PlanOptions options;
-    Buffers inputs;  // the graph's, in its order
-    Buffers outputs; // the graph's, in its order, then one int64 for each bounded one of them: its true dims[0]
-    Steps steps;     // in an order in which they can run; each buffer is written by one step, and none is empty
+    Buffers inputs;  // the graph's, in its order, then an int64 list of its `sizes` if it has any
+    Buffers outputs; // the graph's, in its order, then one int64 for each of their dimensions that the data decides
+    const Ex **output_dims; // for each of the graph's outputs; see ex_evaluate()
+    ExList conditions;      // the sizes for which the plan is right
+    size_t size_count;
+    Steps steps; // in an order in which they can run; each buffer is written by one step, and none is empty
     Faults faults;
     size_t arena_bytes;
     size_t live_bytes; // the largest sum of arena buffers that is alive at once, in the order of `steps`
 } Plan;
 
-// Plans a graph whose shapes are all known. The plan lives in `pool`; it shares the graph's names and constant data.
-// On the CPU, float16 buffers in the arena are float32, and precision makes no difference.
+// Plans a graph whose shapes all have bounds; only a GPU's may have `sizes`. The plan lives in `pool`; it shares the
+// graph's names and constant data. On the CPU, float16 buffers in the arena are float32, and precision makes no
+// difference.
 Status plan_create(Pool *pool, const Graph *graph, PlanOptions options, Plan **plan);
 
 // The plan as stable text, a step a paragraph.

@@ -15,7 +15,7 @@ enum { SCAN_PART = 1U << 15U, SCAN_LANES = 16 };
 typedef struct {
     bool operand;   // a product multiplies its elements as they are
     bool kept_wide; // some other step makes a wide tensor of it
-    bool opaque;    // TopK or NMS reads it
+    bool opaque;    // TopK, NMS or a plugin reads it
 } Uses;
 
 static Uses *uses_of(Table *uses, const Buffer *buffer) {
@@ -96,11 +96,20 @@ static void narrow_step(Plan *plan, Table *uses, Step *step) {
         note_uses(uses, *bodies[body], body > 0 && step->product.type == STOKER_FLOAT16, out->type == STOKER_FLOAT16);
 }
 
+// A plugin gets the types that the file has.
 static void widen_all(const Plan *plan) {
-    FOR_EACH (step, plan->steps) {
-        FOR_EACH (buffer, (*step)->writes)
-            if ((*buffer)->role == BUFFER_ARENA && (*buffer)->type == STOKER_FLOAT16) (*buffer)->type = STOKER_FLOAT32;
+    Table kept = {pool_child(plan->pool)};
+    for (size_t i = plan->steps.count; i-- > 0;) {
+        const Step *step = plan->steps.at[i];
+        if (step->kind == STEP_PLUGIN) {
+            FOR_EACH (buffer, step->reads) table_set(&kept, *buffer, step);
+            continue;
+        }
+        FOR_EACH (buffer, step->writes)
+            if ((*buffer)->role == BUFFER_ARENA && (*buffer)->type == STOKER_FLOAT16 && !table_get(&kept, *buffer))
+                (*buffer)->type = STOKER_FLOAT32;
     }
+    pool_destroy(kept.pool);
 }
 
 void plan_choose_types(Plan *plan) {

@@ -125,7 +125,7 @@ void plan_split_reductions(Plan *plan) {
         Step *step = plan->steps.at[i], *reader = nullptr;
         s.step = step;
         s.most_parts = 0;
-        if (step->kind == STEP_MAP && step->value->has_reduce)
+        if (step->kind == STEP_MAP && step->value->has_reduce && !step_varies(step))
             step->value = ex_rewrite(step->value, split_reduction, &s);
         if (s.most_parts) {
             step_list_reads(plan->pool, step);

@@ -3,6 +3,9 @@
 
 #include "plan/plan.h"
 
+// Has each node's rule say what it computes, and sets the plan's inputs and outputs.
+Status plan_lower(Plan *plan, const Graph *graph);
+
 // Makes one product of two that are added.
 void plan_join_products(Plan *plan);
 

@@ -1,131 +1,59 @@
-// Specialising a model to input shapes, and the cache of the results that its sessions share.
+// Which build a demand gets, and the list of builds that a model's sessions share.
+//
+// On a GPU the favourite shapes get specialised kernels, and all others share one flexible build. Whatever that cannot
+// serve gets a specialised build after all, which also words the error if the shapes are wrong.
 //
 // The model's lock is held while building, so that threads that meet the same new shape build it once. A session that
 // is ready for its shapes never takes it.
-#include <inttypes.h>
-#include <string.h>
-
-#include "passes/passes.h"
 #include "session/internal.h"
 
 typedef struct {
+    Pool *pool; // scratch
     stoker_model *model;
-    Build build;
-    Build *made;
-} Request;
+    Demand demand;
+    int64_t *sizes;
+    Build *build;
+} Search;
 
-// Where a free dimension first got its value.
-typedef struct {
-    const char *input;
-    int axis;
-    int64_t extent;
-} Sighting;
-
-static Status wrong_shape(Pool *pool, const Value *declared, const Shape *shape, const char *why) {
-    Text given = {pool};
-    text_append(&given, "[");
-    for (int i = 0; i < shape->rank; i++) text_append(&given, "%s%" PRId64, i ? "," : "", shape->dims[i]);
-    return FAIL(STOKER_INVALID, "input '%s' has shape %s], but the model takes %s: %s", declared->name, given.at,
-                value_text(pool, declared), why);
+bool is_favourite(const stoker_model *model, const Shape *shapes) {
+    for (const Favourite *favourite = model->favourites; favourite; favourite = favourite->next)
+        if (shapes_equal(model, favourite->shapes, shapes)) return true;
+    return false;
 }
 
-// What is wrong with `extent` for an axis of an input, or null.
-static const char *axis_fault(const stoker_model *model, Table *sightings, const Value *input, int axis,
-                              int64_t extent) {
-    Pool *pool = sightings->pool;
-    Ex dim = input->dims[axis];
-    if (ex_known(dim, nullptr))
-        return dim->integer == extent ? nullptr : pool_format(pool, "axis %d must be %" PRId64, axis, dim->integer);
-    if (dim->op != EX_SYMBOL) return nullptr;
-
-    const stoker_dim *range = table_get(&model->ranges, dim->name);
-    if (range && (extent < range->min || extent > range->max))
-        return pool_format(pool, "axis %d (%s) must be from %" PRId64 " to %" PRId64, axis, dim->name, range->min,
-                           range->max);
-    const Sighting *first = table_get(sightings, dim);
-    if (first && first->extent != extent)
-        return pool_format(pool, "axis %d (%s) must be %" PRId64 ", as axis %d of '%s' is", axis, dim->name,
-                           first->extent, first->axis, first->input);
-    if (!first) table_set(sightings, dim, pool_copy(pool, &(Sighting){input->name, axis, extent}, 1, sizeof(Sighting)));
-    return nullptr;
+static void add_favourite(stoker_model *model, const Shape *shapes) {
+    if (is_favourite(model, shapes)) return;
+    const Favourite added = {pool_copy(model->pool, shapes, model->graph->inputs.count, sizeof *shapes),
+                             model->favourites};
+    model->favourites = pool_copy(model->pool, &added, 1, sizeof added);
 }
 
-static Status check_shapes(Pool *pool, const stoker_model *model, const Shape *shapes) {
-    Table sightings = {pool};
-    for (size_t i = 0; i < model->graph->inputs.count; i++) {
-        const Value *input = model->graph->inputs.at[i];
-        const Shape *shape = &shapes[i];
-        if (element_count((int)shape->rank, shape->dims) < 0)
-            return wrong_shape(pool, input, shape, "a dimension is negative, or there are more than 2^40 elements");
-        if (input->rank >= 0 && input->rank != shape->rank)
-            return wrong_shape(pool, input, shape, pool_format(pool, "its rank must be %d", input->rank));
-        for (int axis = 0; axis < input->rank; axis++) {
-            const char *fault = axis_fault(model, &sightings, input, axis, shape->dims[axis]);
-            if (fault) return wrong_shape(pool, input, shape, fault);
+typedef enum { LEAST, USUAL, MOST } End;
+
+// The inputs' shapes at one end of the ranges, or null if a free dimension has none.
+static Shape *shapes_at(Pool *pool, const stoker_model *model, End end) {
+    const Values inputs = model->graph->inputs;
+    Shape *shapes = NEW_ARRAY(pool, Shape, inputs.count);
+    for (size_t i = 0; i < inputs.count; i++) {
+        shapes[i].rank = inputs.at[i]->rank;
+        if (shapes[i].rank < 0) return nullptr;
+        for (int axis = 0; axis < shapes[i].rank; axis++) {
+            const stoker_dim *range = range_of(model, inputs.at[i], axis);
+            if (range)
+                shapes[i].dims[axis] = (int64_t[]){range->min, range->opt, range->max}[end];
+            else if (!ex_known(inputs.at[i]->dims[axis], &shapes[i].dims[axis]))
+                return nullptr;
         }
     }
-    return STOKER_OK;
+    return shapes;
 }
 
-static const stoker_tensor *describe_outputs(const Graph *graph) {
-    stoker_tensor *outputs = NEW_ARRAY(graph->pool, stoker_tensor, graph->outputs.count);
-    for (size_t i = 0; i < graph->outputs.count; i++) {
-        const Value *value = graph->outputs.at[i];
-        outputs[i] = (stoker_tensor){value->name, value->type, value->rank};
-        outputs[i].bytes = (size_t)value_count(value) * stoker_type_size(value->type);
-        (void)value_known_shape(value, outputs[i].shape);
-    }
-    return outputs;
-}
-
-static Status specialise(void *context) {
-    Request *request = context;
-    const stoker_model *model = request->model;
-    Pool *pool = request->build.pool;
-    Build *build = request->made = pool_copy(pool, &request->build, 1, sizeof *build);
-    TRY(check_shapes(pool, model, build->shapes));
-    build->shapes = pool_copy(pool, build->shapes, model->graph->inputs.count, sizeof(Shape));
-
-    Graph *graph = graph_copy(pool, model->graph);
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        Value *input = graph->inputs.at[i];
-        value_set_shape(graph, input, input->type, (int)build->shapes[i].rank, build->shapes[i].dims);
-    }
-    TRY(graph_simplify(graph));
-    build->graph = graph;
-    build->outputs = describe_outputs(graph);
-
-    Plan *plan;
-    const Executor *executor = model->device->executor;
-    Pool *planning = pool_child(pool);
-    PlanOptions options = {executor->gpu, build->precision};
-    TRY(workers_create(planning, model->device->threads, &options.workers));
-    TRY(plan_create(pool, graph, options, &plan));
-    pool_destroy(planning);
-    return executor->build(pool, model->device, plan, model->progress, &build->program);
-}
-
-bool build_matches(const Build *build, const Shape *shapes, stoker_precision precision) {
-    return build->precision == precision &&
-           memcmp(build->shapes, shapes, build->graph->inputs.count * sizeof *shapes) == 0;
-}
-
-static Build *unlink_match(stoker_model *model, const Shape *shapes, stoker_precision precision) {
-    for (Build **link = &model->builds; *link; link = &(*link)->next) {
-        Build *build = *link;
-        if (!build_matches(build, shapes, precision)) continue;
-        *link = build->next;
-        return build;
-    }
-    return nullptr;
-}
-
-// Destroys the builds that no session uses, past the latest CACHED_SHAPES of all.
+// Destroys the builds that no session uses, past the latest CACHED_BUILDS of all.
 static void trim(stoker_model *model) {
     size_t kept = 0;
     for (Build **link = &model->builds; *link;) {
         Build *build = *link;
-        if (build->users || kept < CACHED_SHAPES) {
+        if (build->users || kept < CACHED_BUILDS) {
             kept++;
             link = &build->next;
         } else {
@@ -135,19 +63,116 @@ static void trim(stoker_model *model) {
     }
 }
 
-Status build_acquire(stoker_model *model, const Shape *shapes, stoker_precision precision, Build **build) {
-    (void)pthread_mutex_lock(&model->lock);
-    Request request = {model, {.precision = precision, .shapes = shapes}, unlink_match(model, shapes, precision)};
-    const Status status = request.made ? STOKER_OK : in_new_pool(&request.build.pool, specialise, &request);
-    if (!status) {
-        *build = request.made;
-        request.made->users++;
-        request.made->next = model->builds;
-        model->builds = request.made;
-        trim(model);
+// Finds a build of one kind that serves the demand, and makes it the latest used.
+static bool find(Search *search, bool flexible) {
+    stoker_model *model = search->model;
+    for (Build **link = &model->builds; *link; link = &(*link)->next) {
+        Build *build = *link;
+        if (!build->least == flexible || !build_serves(build, &search->demand, search->sizes)) continue;
+        *link = build->next;
+        build->next = model->builds;
+        search->build = model->builds = build;
+        return true;
     }
+    return false;
+}
+
+static Status create(Search *search, const Demand *demand, const Shape *least) {
+    TRY(build_create(search->model, demand, least, &search->build));
+    search->build->next = search->model->builds;
+    search->model->builds = search->build;
+    return STOKER_OK;
+}
+
+static Status specialise(Search *search) {
+    return find(search, false) ? STOKER_OK : create(search, &search->demand, nullptr);
+}
+
+static const Build *latest_flexible(const Search *search) {
+    const Build *build = search->model->builds;
+    while (build && !(build->least && build_is_kin(build, &search->demand))) build = build->next;
+    return build;
+}
+
+// An axis with no range stays fixed until it is seen to vary. Its bound then doubles as needed, so that growing shapes
+// cost few builds.
+static void widen(const stoker_model *model, const Value *input, const Shape *wanted, Shape *least, Shape *most) {
+    for (int axis = 0; axis < input->rank; axis++) {
+        const stoker_dim *range = range_of(model, input, axis);
+        const int64_t extent = wanted->dims[axis];
+        int64_t *low = &least->dims[axis], *high = &most->dims[axis];
+        if (range) {
+            *low = range->min;
+            *high = range->max;
+        } else if (extent < *low || extent > *high) {
+            const int64_t greatest = max64(extent, *high);
+            *low = min64(min64(extent, *low), 1);
+            for (*high = 1; *high < greatest;) *high *= 2;
+        }
+    }
+}
+
+// Makes a flexible build whose ranges hold the demand's shapes, unless the latest one's do.
+static Status make_flexible(Search *search) {
+    const stoker_model *model = search->model;
+    const Values inputs = model->graph->inputs;
+    const Build *earlier = latest_flexible(search);
+    const Shape *first = model->favourites->shapes;
+    Shape *least = pool_copy(search->pool, earlier ? earlier->least : first, inputs.count, sizeof *least);
+    Shape *most = pool_copy(search->pool, earlier ? earlier->demand.shapes : first, inputs.count, sizeof *most);
+    for (size_t i = 0; i < inputs.count; i++) {
+        if (inputs.at[i]->rank < 0) return FAIL(STOKER_UNSUPPORTED, "input '%s' has no rank", inputs.at[i]->name);
+        widen(model, inputs.at[i], &search->demand.shapes[i], &least[i], &most[i]);
+    }
+    if (earlier && shapes_equal(model, least, earlier->least) && shapes_equal(model, most, earlier->demand.shapes))
+        return STOKER_OK;
+    Demand demand = search->demand;
+    demand.shapes = most;
+    return create(search, &demand, least);
+}
+
+static Status choose(void *context) {
+    Search *search = context;
+    stoker_model *model = search->model;
+    const Shape *shapes = search->demand.shapes;
+    TRY(shapes_check(search->pool, model, shapes));
+    bool special = !model->device->executor->gpu || model->rigid;
+    for (size_t i = 0; i < model->graph->inputs.count; i++) special |= shapes[i].strided != 0;
+    if (special) return specialise(search);
+    if (!model->favourites) {
+        const Shape *usual = shapes_at(search->pool, model, USUAL);
+        if (!usual) TRY(specialise(search)); // a shape that fails must not become the favourite
+        add_favourite(model, usual ? usual : shapes);
+    }
+    if (is_favourite(model, shapes)) return specialise(search);
+    if (find(search, true) || find(search, false)) return STOKER_OK;
+    if (make_flexible(search) != STOKER_OK) {
+        const char *reason = pool_format(search->pool, "%s", stoker_last_error());
+        TRY(specialise(search));
+        model->rigid = true;
+        device_log(model->device, STOKER_LOG_WARNING, "each new shape needs a build of its own: %s", reason);
+        return STOKER_OK;
+    }
+    return find(search, true) ? STOKER_OK : specialise(search);
+}
+
+// Runs `task` under the lock. With `use`, the build that it finds gets a user.
+static Status search_builds(Search *search, Status (*task)(void *search), bool use) {
+    stoker_model *model = search->model;
+    (void)pthread_mutex_lock(&model->lock);
+    const Status status = in_new_pool(&search->pool, task, search);
+    if (!status) pool_destroy(search->pool);
+    if (!status && use) search->build->users++;
+    trim(model);
     (void)pthread_mutex_unlock(&model->lock);
     return status;
+}
+
+Status build_acquire(stoker_model *model, const Demand *demand, int64_t *sizes, Build **build) {
+    Search search = {.model = model, .demand = *demand, .sizes = sizes};
+    TRY(search_builds(&search, choose, true));
+    *build = search.build;
+    return STOKER_OK;
 }
 
 void build_release(stoker_model *model, Build *build) {
@@ -155,4 +180,69 @@ void build_release(stoker_model *model, Build *build) {
     build->users--;
     trim(model);
     (void)pthread_mutex_unlock(&model->lock);
+}
+
+// Building ahead
+
+typedef struct {
+    Search search;
+    const stoker_tensor *inputs;
+    size_t input_count;
+    stoker_needs needs;
+} Order;
+
+static Status build_favourite(Order *order, const Shape *shapes) {
+    Search *search = &order->search;
+    const Graph *graph = search->model->graph;
+    size_t *outputs = NEW_ARRAY(search->pool, size_t, graph->outputs.count);
+    for (size_t i = 0; i < graph->outputs.count; i++) outputs[i] = i;
+    search->demand = (Demand){search->model->precision, shapes, outputs, graph->outputs.count};
+    TRY(shapes_check(search->pool, search->model, shapes));
+    TRY(specialise(search));
+    add_favourite(search->model, shapes);
+    return STOKER_OK;
+}
+
+static Status build_listed(void *context) {
+    Order *order = context;
+    const size_t count = order->search.model->graph->inputs.count;
+    Shape *shapes = NEW_ARRAY(order->search.pool, Shape, count);
+    TRY(inputs_read(order->search.model, order->inputs, order->input_count,
+                    NEW_ARRAY(order->search.pool, const stoker_tensor *, count), shapes));
+    return build_favourite(order, shapes);
+}
+
+Status stoker_model_specialise(stoker_model *model, const stoker_tensor *inputs, size_t input_count) {
+    if (!model || (input_count && !inputs)) return missing_argument(__func__);
+    Order order = {{.model = model}, inputs, input_count};
+    return search_builds(&order.search, build_listed, false);
+}
+
+static Status build_ranges(void *context) {
+    Order *order = context;
+    Search *search = &order->search;
+    stoker_model *model = search->model;
+    const Shape *usual = shapes_at(search->pool, model, USUAL);
+    if (!usual) return FAIL(STOKER_INVALID, "every free dimension of the model's inputs needs a range");
+    TRY(build_favourite(order, usual));
+    const bool varies =
+        !shapes_equal(model, shapes_at(search->pool, model, LEAST), shapes_at(search->pool, model, MOST));
+    const Status status = varies && model->device->executor->gpu ? make_flexible(search) : STOKER_OK;
+    if (status == STOKER_INVALID || status == STOKER_UNSUPPORTED) {
+        model->rigid = true;
+        return FAIL(STOKER_UNSUPPORTED, "each new shape needs a build of its own: %s", stoker_last_error());
+    }
+    TRY(status);
+    for (const Build *build = model->builds; build; build = build->next) {
+        order->needs.model_bytes += build->program->model_bytes;
+        order->needs.session_bytes += build->program->runner_bytes;
+    }
+    return STOKER_OK;
+}
+
+Status stoker_model_build(stoker_model *model, stoker_needs *needs) {
+    if (!model) return missing_argument(__func__);
+    Order order = {{.model = model}};
+    TRY(search_builds(&order.search, build_ranges, false));
+    return needs ? copy_sized(needs, &order.needs, sizeof *needs, "stoker_needs") : STOKER_OK;
 }

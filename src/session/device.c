@@ -10,6 +10,14 @@ enum { MAX_THREADS = 1024 };
 // What parse_device() gives beside the number of a GPU.
 enum { ANY_DEVICE = -1, CPU_DEVICE = -2 };
 
+Status copy_sized(void *to, const void *from, size_t bytes, const char *type) {
+    size_t size;
+    memcpy(&size, to, sizeof size);
+    if (size < sizeof size) return FAIL(STOKER_INVALID, "%s.size is not set", type);
+    memcpy((char *)to + sizeof size, (const char *)from + sizeof size, (size < bytes ? size : bytes) - sizeof size);
+    return STOKER_OK;
+}
+
 static Status parse_device(const char *name, int *choice) {
     static const char numbered[] = "cuda:";
     if (!name || strcmp(name, "auto") == 0) {
@@ -40,23 +48,34 @@ Status options_read(const stoker_options *given, stoker_options *options) {
         return FAIL(STOKER_INVALID, "%d is no stoker_precision", (int)options->precision);
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return FAIL(STOKER_INVALID, "threads is %d; expected 0 to %d", options->threads, MAX_THREADS);
-    if (options->dim_count && !options->dims) return missing_argument("stoker_model_load");
+    if ((options->dim_count && !options->dims) || (options->plugin_count && !options->plugins) ||
+        !options->allocator.allocate != !options->allocator.free)
+        return missing_argument("stoker_model_load");
     int choice;
     return parse_device(options->device, &choice);
 }
 
-Status model_open_device(stoker_model *model, const stoker_options *options) {
+static Status open_device(stoker_model *model, const stoker_options *options) {
     int choice;
     TRY(parse_device(options->device, &choice));
-    const int threads = options->threads;
     if (choice != CPU_DEVICE) {
         Pool *attempt = pool_child(model->pool);
-        const Status status = cuda_device_open(attempt, choice == ANY_DEVICE ? 0 : choice, threads, &model->device);
-        if (status != STOKER_DEVICE || choice != ANY_DEVICE) return status;
+        const Status status = cuda_device_open(attempt, choice, options, &model->device);
+        if (status != STOKER_DEVICE || choice != ANY_DEVICE || options->context) return status;
         model->device_detail = pool_format(model->pool, "%s", stoker_last_error());
         pool_destroy(attempt);
     }
-    return cpu_device_open(model->pool, threads, &model->device);
+    return cpu_device_open(model->pool, options->threads, &model->device);
+}
+
+Status model_open_device(stoker_model *model, const stoker_options *options) {
+    TRY(open_device(model, options));
+    model->device->log = options->log;
+    model->device->log_user = options->log_user;
+    const char *detail;
+    const char *name = stoker_model_device(model, &detail);
+    device_log(model->device, STOKER_LOG_INFO, "running on %s%s%s", name, *detail ? ": " : "", detail);
+    return STOKER_OK;
 }
 
 static Status need_gpu(const stoker_model *model) {

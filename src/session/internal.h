@@ -1,32 +1,48 @@
-// What the files of the session layer share: the model, and its builds for particular input shapes.
+// What the files of the session layer share: the model, and its builds.
 #pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #include "session/model.h"
 
-// How many sets of input shapes a session stays ready for, and how many builds a model keeps when none is in use.
-enum { CACHED_SHAPES = 8 };
+// How many builds a session stays ready for, and how many a model keeps when none is in use.
+enum { CACHED_BUILDS = 8 };
 
-// Dimensions past the rank are zero, so shapes compare as bytes.
+// Dimensions past the rank are zero, as are the strides of a dense tensor, so shapes compare as bytes.
 typedef struct {
-    int64_t rank, dims[MAX_RANK];
+    int64_t rank, strided, dims[MAX_RANK], strides[MAX_RANK];
 } Shape;
 
-// The model, specialised to one set of input shapes and one precision. Only `users` and `next` ever change.
+// What a run needs of a build.
+typedef struct {
+    stoker_precision precision;
+    const Shape *shapes;   // of the inputs; that of a bounded input is its bound
+    const size_t *outputs; // by their places among the model's
+    size_t output_count;
+} Demand;
+
+// The model as a program. Only `users` and `next` ever change.
 typedef struct Build {
     Pool *pool; // holds the build itself
-    stoker_precision precision;
-    const Shape *shapes; // of the inputs; that of a bounded input is its bound
+    Demand demand;
+    // Null if it is specialised to the demand's shapes. Else it is flexible, and serves each axis of each input from
+    // `least` to `demand.shapes`.
+    const Shape *least;
     const Graph *graph;
     Program *program;
-    const stoker_tensor *outputs; // as stoker_session_prepare() describes them
     size_t users;
     struct Build *next;
 } Build;
 
-// All but `builds` is constant once the model is loaded.
+// Shapes that get a specialised build. Sessions read the list with no lock.
+typedef struct Favourite {
+    const Shape *shapes;
+    const struct Favourite *next;
+} Favourite;
+
+// All before `lock` is constant once the model is loaded.
 struct stoker_model {
     Pool *pool; // holds the model itself
     atomic_size_t references;
@@ -40,7 +56,9 @@ struct stoker_model {
     stoker_precision precision;
     Progress progress;
     pthread_mutex_t lock;
-    Build *builds; // under `lock`; the latest used first
+    Build *builds; // the latest used first
+    _Atomic(const Favourite *) favourites;
+    bool rigid; // a flexible build has failed
 };
 
 // Checks the caller's options, which may be null, and gives them at this version's size.
@@ -50,9 +68,38 @@ Status model_open_device(stoker_model *model, const stoker_options *options);
 // Describes inputs or outputs of `graph`. What was not inferred is filled in from the file's declarations.
 const stoker_port *ports_describe(const Graph *graph, Values values);
 
-bool build_matches(const Build *build, const Shape *shapes, stoker_precision precision);
-// The build for these shapes, which is made if the model has none. It lasts until build_release().
-Status build_acquire(stoker_model *model, const Shape *shapes, stoker_precision precision, Build **build);
+// Fills a struct that starts with its size, as far as the caller's version of it goes.
+Status copy_sized(void *to, const void *from, size_t bytes, const char *type);
+
+// shapes.c
+
+Status no_such_port(const char *role, const char *name, const stoker_port *ports, size_t count);
+// Checks the caller's inputs by name and type, and lists them and their shapes in the model's order.
+Status inputs_read(const stoker_model *model, const stoker_tensor *given, size_t count, const stoker_tensor **inputs,
+                   Shape *shapes);
+// Checks shapes against the file and the ranges.
+Status shapes_check(Pool *pool, const stoker_model *model, const Shape *shapes);
+static inline bool shapes_equal(const stoker_model *model, const Shape *a, const Shape *b) {
+    return memcmp(a, b, model->graph->inputs.count * sizeof *a) == 0;
+}
+// The range of an axis of an input, or null.
+const stoker_dim *range_of(const stoker_model *model, const Value *input, int axis);
+
+// build.c
+
+// `least` is null for a specialised build.
+Status build_create(const stoker_model *model, const Demand *demand, const Shape *least, Build **build);
+// Whether a build is right for a demand. For a flexible one it sets `sizes`, of the plan's `size_count`.
+bool build_serves(const Build *build, const Demand *demand, int64_t *sizes);
+// Whether it would be, but for the shapes.
+bool build_is_kin(const Build *build, const Demand *demand);
+
+// builds.c
+
+bool is_favourite(const stoker_model *model, const Shape *shapes);
+// The build for a demand, which is made if the model has none. It lasts until build_release(). `sizes` is scratch, with
+// room for every axis of the inputs.
+Status build_acquire(stoker_model *model, const Demand *demand, int64_t *sizes, Build **build);
 void build_release(stoker_model *model, Build *build);
 
 static inline Status missing_argument(const char *function) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/engine.h"
+#include "graph/plugin.h"
 #include "passes/passes.h"
 #include "session/internal.h"
 
@@ -111,6 +112,7 @@ static Status load_model(void *context) {
                             .precision = engine->precision,
                             .progress = {load->options.progress, load->options.progress_user},
                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    TRY(plugins_attach(graph, load->options.plugins, load->options.plugin_count));
     TRY(naming_file(load, prepare_graph(load, graph)));
     TRY(model_open_device(model, &load->options));
     model->device->carried = engine->derived;

@@ -14,10 +14,11 @@ static stoker_port describe(Pool *pool, const Value *value, const Value *declare
     stoker_port port = {value->name, !value->type && declared ? declared->type : value->type, shaped->rank};
     for (int i = 0; i < port.rank; i++) {
         Ex dim = shaped->dims[i];
-        if (is_anonymous(dim) && declared && declared->rank == port.rank) dim = declared->dims[i];
-        if (i == 0 && value->bounded && value->producer) {
+        if (is_anonymous(dim) && !ex_is_bounded(dim) && declared && declared->rank == port.rank)
+            dim = declared->dims[i];
+        if (is_anonymous(dim) && ex_is_bounded(dim)) {
             port.shape[i] = -1;
-            port.dim_names[i] = pool_format(pool, "at most %s", ex_text(pool, shaped->dims[i]));
+            port.dim_names[i] = pool_format(pool, "at most %lld", (long long)dim->high);
         } else if (!ex_known(dim, &port.shape[i])) {
             port.shape[i] = -1;
             port.dim_names[i] = ex_text(pool, dim);

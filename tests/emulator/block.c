@@ -119,7 +119,10 @@ void machine_wait_for_copies(int pending_groups) {
 
 // The scheduler
 
+static bool waits; // the kernel calls wait_for_inputs() by itself
+
 static void run_thread(void) {
+    if (!waits) machine_wait_for_inputs();
     launch->function->kernel->call(launch->arguments);
     if (!self()->has_inputs) machine_fail("a thread ends without wait_for_inputs()");
     own_warp()->live &= ~own_lane();
@@ -262,6 +265,7 @@ CUresult launch_run(const Launch *wanted) {
                           wanted->function->source);
 
     launch = wanted;
+    waits = waits_by_itself(launch->function);
     shared_end = shared_pages + MAX_SHARED_BYTES;
     machine_position = (Position){.block_size = {launch->threads, 1, 1},
                                   .grid_size = {launch->blocks, 1, 1},

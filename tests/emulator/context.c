@@ -1,4 +1,4 @@
-// The stand-in driver's one device, its context, streams and events.
+// The stand-in driver's one device, its contexts, streams and events.
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -7,12 +7,10 @@
 
 #include "emulator.h"
 
+enum { MAX_DEPTH = 64 };
+
 struct CUctx_st {
     atomic_int references;
-};
-
-struct CUstream_st {
-    char unused;
 };
 
 struct CUevent_st {
@@ -21,7 +19,10 @@ struct CUevent_st {
 
 static pthread_mutex_t driver_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct CUctx_st primary;
+static thread_local CUcontext stack[MAX_DEPTH];
 static thread_local int depth;
+static thread_local CUstreamCaptureMode capture_mode;
+static atomic_int captures;
 static unsigned seed;
 static atomic_long stream_waits;
 
@@ -110,21 +111,61 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) {
 }
 
 CUresult cuCtxPushCurrent(CUcontext context) {
-    if (context != &primary || !primary.references)
-        return refuse(CUDA_ERROR_INVALID_CONTEXT, "a context that is not retained is pushed");
-    depth++;
+    if (!context || !context->references || depth == MAX_DEPTH)
+        return refuse(CUDA_ERROR_INVALID_CONTEXT, "a context that is not retained is pushed, or one too many");
+    stack[depth++] = context;
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
     ENTER();
-    if (context) *context = &primary;
+    if (context) *context = current_context();
     depth--;
     return CUDA_SUCCESS;
 }
 
+CUcontext current_context(void) { return depth ? stack[depth - 1] : nullptr; }
+
 CUresult cuCtxGetCurrent(CUcontext *context) {
-    *context = depth ? &primary : nullptr;
+    *context = current_context();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device) {
+    ENTER();
+    *device = 0;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *, unsigned, CUdevice) {
+    *context = malloc(sizeof **context);
+    if (!*context) return CUDA_ERROR_OUT_OF_MEMORY;
+    (*context)->references = 1;
+    return cuCtxPushCurrent(*context);
+}
+
+CUresult cuCtxDestroy(CUcontext context) {
+    if (current_context() == context) depth--;
+    free(context);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+    const CUstreamCaptureMode before = capture_mode;
+    capture_mode = *mode;
+    *mode = before;
+    return CUDA_SUCCESS;
+}
+
+bool may_synchronise(void) { return !captures || capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED; }
+void count_captures(int change) { captures += change; }
+
+static bool is_default(CUstream stream) { return (uintptr_t)stream <= (uintptr_t)CU_STREAM_PER_THREAD; }
+CUgraph capture_of(CUstream stream) { return is_default(stream) ? nullptr : stream->capture; }
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
+    ENTER();
+    *context = is_default(stream) ? current_context() : stream->context;
     return CUDA_SUCCESS;
 }
 
@@ -133,7 +174,9 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
     ENTER();
     *stream = malloc(sizeof **stream);
-    return *stream ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+    if (!*stream) return CUDA_ERROR_OUT_OF_MEMORY;
+    **stream = (struct CUstream_st){current_context()};
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
@@ -143,9 +186,16 @@ CUresult cuStreamDestroy(CUstream stream) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamSynchronize(CUstream) {
+CUresult cuStreamSynchronize(CUstream stream) {
     ENTER();
+    if (capture_of(stream) || !may_synchronise())
+        return refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a wait during a capture");
     return CUDA_SUCCESS;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    ENTER();
+    return event->recorded ? CUDA_SUCCESS : refuse(CUDA_ERROR_INVALID_HANDLE, "an event was never recorded");
 }
 
 CUresult cuStreamWaitEvent(CUstream, CUevent event, unsigned) {
@@ -170,8 +220,9 @@ CUresult cuEventDestroy(CUevent event) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuEventRecord(CUevent event, CUstream) {
+CUresult cuEventRecord(CUevent event, CUstream stream) {
     ENTER();
+    if (capture_of(stream)) return refuse(CUDA_ERROR_NOT_SUPPORTED, "captured events are not emulated");
     event->recorded = true;
     return CUDA_SUCCESS;
 }

@@ -13,10 +13,12 @@
 long emulator_live_allocations(void);
 long emulator_total_allocations(void);
 long emulator_stream_waits(void);
+long emulator_graph_launches(void);
 int emulator_context_depth(void);
 #pragma GCC visibility pop
 
 #include <stdint.h>
+#include <string.h>
 
 enum { PAGE_BYTES = 4096, MAX_THREADS = 1024, MAX_ARGUMENTS = 512, DEFAULT_SHARED_BYTES = 48 << 10 };
 
@@ -35,6 +37,19 @@ const Card *card(void);
 [[gnu::format(printf, 2, 3)]] CUresult refuse(CUresult result, const char *format, ...);
 // From 0 to `count` - 1, by STOKER_EMULATE_SEED.
 unsigned random_below(unsigned count);
+
+CUcontext current_context(void);
+
+struct CUstream_st {
+    CUcontext context;
+    CUgraph capture; // null unless it is being captured
+};
+
+// The graph that a stream, which may be a default one, is being captured into, or null.
+CUgraph capture_of(CUstream stream);
+// Whether this thread may allocate or wait: not while any stream is being captured, unless its mode is relaxed.
+bool may_synchronise(void);
+void count_captures(int change);
 
 int lock_driver(void);
 void unlock_driver(const int *unused);
@@ -73,6 +88,9 @@ struct CUfunc_st {
 static inline size_t static_shared_bytes(const Kernel *kernel) {
     return (size_t)(kernel->static_shared_end - kernel->static_shared);
 }
+
+// A plugin's kernel knows nothing of dependent launch, so it must start only when its inputs are ready.
+static inline bool waits_by_itself(CUfunction function) { return strstr(function->source, "#include \"cuda/kernels/"); }
 
 // block.c
 

@@ -1,6 +1,7 @@
 // The stand-in driver's graphs. Each launch runs the nodes in another order that the edges allow, so a missing edge
 // gives a wrong result.
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "emulator.h"
@@ -33,6 +34,10 @@ struct CUgraphExec_st {
     Edge *edges;
     size_t task_count, edge_count;
 };
+
+static atomic_long launches;
+
+long emulator_graph_launches(void) { return launches; }
 
 static CUresult read_launch(const CUDA_KERNEL_NODE_PARAMS *from, Launch *launch) {
     CUfunction function = from->func;
@@ -85,20 +90,30 @@ static CUresult add_edge(CUgraph graph, CUgraphNode from, CUgraphNode to) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count,
-                              const CUDA_KERNEL_NODE_PARAMS *parameters) {
-    ENTER();
+static CUresult add_node(CUgraph graph, const Launch *launch, CUgraphNode *node) {
     CUgraphNode *nodes = (CUgraphNode *)reallocarray((void *)graph->nodes, graph->node_count + 1, sizeof(CUgraphNode));
     if (!nodes) return CUDA_ERROR_OUT_OF_MEMORY;
     graph->nodes = nodes;
     *node = malloc(sizeof **node);
     if (!*node) return CUDA_ERROR_OUT_OF_MEMORY;
-    **node = (struct CUgraphNode_st){graph, graph->node_count};
+    **node = (struct CUgraphNode_st){graph, graph->node_count, *launch};
     nodes[graph->node_count++] = *node;
+    return CUDA_SUCCESS;
+}
 
-    CUresult result = read_launch(parameters, &(*node)->launch);
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS *parameters) {
+    ENTER();
+    Launch launch;
+    CUresult result = read_launch(parameters, &launch);
+    if (result == CUDA_SUCCESS) result = add_node(graph, &launch, node);
     for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++) result = add_edge(graph, dependencies[i], *node);
     return result;
+}
+
+CUresult cuGraphKernelNodeSetParams(CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS *parameters) {
+    ENTER();
+    return read_launch(parameters, &node->launch);
 }
 
 static bool edge_is_valid(const CUgraphEdgeData *edge) {
@@ -113,6 +128,8 @@ CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CU
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; i < count && result == CUDA_SUCCESS; i++) {
         if (data && !edge_is_valid(&data[i])) return refuse(CUDA_ERROR_INVALID_VALUE, "this card has no such edge");
+        if (data && data[i].type != CU_GRAPH_DEPENDENCY_TYPE_DEFAULT && !waits_by_itself(to[i]->launch.function))
+            return refuse(CUDA_ERROR_INVALID_VALUE, "a kernel that does not wait would start early");
         result = add_edge(graph, from[i], to[i]);
     }
     return result;
@@ -180,9 +197,80 @@ static CUresult run_tasks(CUgraphExec graph) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     ENTER();
+    if (capture_of(stream)) return refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a graph is launched in a capture");
+    launches++;
     const CUresult result = run_tasks(executable);
     memory_reach(REACH_NOTHING);
     return result;
+}
+
+// Captures. A captured graph is a chain, so each stream's next node follows its last one.
+
+static CUresult append(CUgraph graph, const Launch *launch, CUgraphNode *node) {
+    const CUresult result = add_node(graph, launch, node);
+    if (result != CUDA_SUCCESS || graph->node_count == 1) return result;
+    return add_edge(graph, graph->nodes[graph->node_count - 2], *node);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **arguments,
+                        void **) {
+    ENTER();
+    const CUDA_KERNEL_NODE_PARAMS parameters = {function, grid_x,  grid_y,       grid_z,   block_x,
+                                                block_y,  block_z, shared_bytes, arguments};
+    Launch launch;
+    CUresult result = read_launch(&parameters, &launch);
+    if (result != CUDA_SUCCESS) return result;
+    if (capture_of(stream)) return append(capture_of(stream), &launch, &(CUgraphNode){});
+    result = launch_run(&launch);
+    memory_reach(REACH_NOTHING);
+    return result;
+}
+
+// The child's nodes are taken in the order in which they were added.
+CUresult cuGraphAddChildGraphNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *dependencies, size_t count,
+                                  CUgraph child) {
+    ENTER();
+    if (count != (graph->node_count > 0) || (count && *dependencies != graph->nodes[graph->node_count - 1]))
+        return refuse(CUDA_ERROR_NOT_SUPPORTED, "a child does not follow the last node");
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; i < child->node_count && result == CUDA_SUCCESS; i++)
+        result = append(graph, &child->nodes[i]->launch, node);
+    return result;
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+    count_captures(1);
+    return cuGraphCreate(&stream->capture, 0);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+    count_captures(-1);
+    *graph = stream->capture;
+    stream->capture = nullptr;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    ENTER();
+    *status = capture_of(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *, CUgraph *graph,
+                                const CUgraphNode **dependencies, const CUgraphEdgeData **, size_t *count) {
+    *graph = capture_of(stream);
+    *count = *graph && (*graph)->node_count;
+    *dependencies = *count ? &(*graph)->nodes[(*graph)->node_count - 1] : nullptr;
+    return cuStreamIsCapturing(stream, status);
+}
+
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *dependencies, const CUgraphEdgeData *,
+                                           size_t count, unsigned) {
+    ENTER();
+    CUgraph graph = capture_of(stream);
+    if (graph && count == 1 && *dependencies == graph->nodes[graph->node_count - 1]) return CUDA_SUCCESS;
+    return refuse(CUDA_ERROR_NOT_SUPPORTED, "a capture does not go on from its last node");
 }

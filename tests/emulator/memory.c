@@ -17,6 +17,7 @@ typedef struct Allocation {
     size_t bytes;
     CUmemorytype type;
     int protection;
+    CUcontext context;
     bool copied_in; // it may hold constants
 } Allocation;
 
@@ -63,7 +64,10 @@ static Allocation *holder(const void *address) {
     return nullptr;
 }
 
-bool memory_is_mapped(const void *address) { return holder(address) || holder((const char *)address - 1); }
+bool memory_is_mapped(const void *address) {
+    const Allocation *allocation = holder(address) ? holder(address) : holder((const char *)address - 1);
+    return allocation && allocation->context == current_context();
+}
 
 static bool passes_end(const Allocation *allocation, const char *start, size_t bytes) {
     return allocation && bytes > (size_t)(allocation->start + allocation->bytes - start);
@@ -73,6 +77,7 @@ static char *address_of(CUdeviceptr pointer) { return (char *)pointer; }
 
 static CUresult allocate(CUmemorytype type, size_t bytes, void **pointer) {
     if (!bytes) return refuse(CUDA_ERROR_INVALID_VALUE, "an allocation of no bytes");
+    if (!may_synchronise()) return refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "an allocation during a capture");
     if (bytes > TOTAL_BYTES - device_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
     Allocation *allocation = malloc(sizeof *allocation);
     char *pages = allocation ? pages_map(bytes) : nullptr;
@@ -82,7 +87,7 @@ static CUresult allocate(CUmemorytype type, size_t bytes, void **pointer) {
     }
     poison(pages, whole(bytes, PAGE_BYTES));
     char *start = pages + whole(bytes, PAGE_BYTES) - whole(bytes, ALIGNMENT);
-    *allocation = (Allocation){allocations, pages, start, bytes, type, PROT_READ | PROT_WRITE};
+    *allocation = (Allocation){allocations, pages, start, bytes, type, PROT_READ | PROT_WRITE, current_context()};
     set_reach(allocation, REACH_NOTHING);
     allocations = allocation;
     if (type == CU_MEMORYTYPE_DEVICE) device_bytes += bytes;
@@ -144,8 +149,9 @@ CUresult cuMemFreeHost(void *pointer) {
     return pointer ? release(CU_MEMORYTYPE_HOST, pointer) : CUDA_SUCCESS;
 }
 
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
     ENTER();
+    if (capture_of(stream)) return refuse(CUDA_ERROR_NOT_SUPPORTED, "captured copies are not emulated");
     if (!bytes) return CUDA_SUCCESS;
     Allocation *target = holder(address_of(to));
     Allocation *source = holder(address_of(from));
@@ -182,6 +188,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
         switch (attributes[i]) {
         case CU_POINTER_ATTRIBUTE_MEMORY_TYPE: *(unsigned *)values[i] = allocation ? allocation->type : 0; break;
         case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)values[i] = allocation ? 0 : CU_DEVICE_INVALID; break;
+        case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)values[i] = allocation ? allocation->context : nullptr; break;
         default: return refuse(CUDA_ERROR_NOT_SUPPORTED, "pointer attribute %d is not emulated", attributes[i]);
         }
     }

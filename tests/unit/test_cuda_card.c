@@ -33,7 +33,7 @@ static void open_card(void) {
     if (!live_allocations) skip();
     pool = pool_create();
     Device *device;
-    assert_int_equal(cuda_device_open(pool, 0, 1, &device), STOKER_OK);
+    assert_int_equal(cuda_device_open(pool, 0, &(stoker_options){.threads = 1}, &device), STOKER_OK);
     assert_int_equal(cuda_device_enter(device), STOKER_OK);
     card = (Card *)device;
 }
@@ -52,7 +52,9 @@ static void a_bounded_input_gets_room_as_it_grows(void **) {
     const Plan plan = {.inputs = {&input, 1}};
     Places places = {};
     Staging *staging;
-    assert_int_equal(staging_create(pool, card, &plan, card->copies, &places, &staging), STOKER_OK);
+    Stream *stream;
+    assert_int_equal(stream_open(pool, &card->device, &stream), STOKER_OK);
+    assert_int_equal(staging_create(pool, card, &plan, stream, &places, &staging), STOKER_OK);
 
     static const struct {
         size_t bytes;
@@ -63,7 +65,7 @@ static void a_bounded_input_gets_room_as_it_grows(void **) {
         unsigned char *sent = pool_allocate(pool, bytes, 1), *arrived = pool_allocate(pool, bytes, 1);
         for (size_t at = 0; at < bytes; at++) sent[at] = (unsigned char)((at + i) % 251);
         const void *before = places.inputs[0];
-        assert_int_equal(staging_send(staging, &(Binding){sent, bytes, STOKER_HOST}, nullptr), STOKER_OK);
+        assert_int_equal(staging_send(staging, RUN_AWAITED, &(Binding){sent, bytes, STOKER_HOST}, nullptr), STOKER_OK);
         assert_int_equal(places.inputs[0] != before, runs[i].moves);
         assert_int_equal(card_copy(card, arrived, places.inputs[0], bytes), STOKER_OK);
         assert_memory_equal(arrived, sent, bytes);

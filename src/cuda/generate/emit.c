@@ -160,6 +160,9 @@ static const char *operation_text(Emitter *emitter, Ex e, const char *const *a) 
     default: break;
     }
     const char *type = value_type_name(e);
+    const bool divides = e->op == EX_QUOTIENT || e->op == EX_REMAINDER;
+    if (divides && fits_int(e->args[0]) && fits_int(e->args[1]) && e->args[0]->low >= 0 && e->args[1]->low > 0)
+        return pool_format(pool, "(unsigned)%s %c (unsigned)%s", a[0], e->op == EX_QUOTIENT ? '/' : '%', a[1]);
     if (e->kind == INTEGER && (e->op > EX_XOR || !fits_int(e->args[0]) || !fits_int(e->args[1]))) type = "long long";
     return pool_format(pool, "op_%s<%s>(%s, %s)", ex_op_name(e->op), type, a[0], e->count > 1 ? a[1] : "0");
 }
@@ -231,11 +234,13 @@ static Lanes emit_reduction(Emitter *emitter, Ex e) {
     const char *identity = constant_text(emitter->pool, ex_identity(e->owner, (Reduction)e->integer, e->kind));
     for (int lane = 0; lane < lanes && !across; lane++) text_append(code, "    %s = %s;\n", result[lane], identity);
 
+    for (int i = 1; i < e->count; i++) emit(emitter, ex_limit(e->args[i]));
+
     const size_t mark = emitter->scope.count;
     for (int i = 1; i < e->count && !across; i++) {
         const Ex variable = e->args[i];
         const char *name = remember(emitter, variable, declare_lanes(emitter, variable, value_type_name(variable)))[0];
-        text_append(code, "    for (%s = 0; %s < %lld; %s++)\n", name, name, (long long)ex_extent(variable), name);
+        text_append(code, "    for (%s = 0; %s < %s; %s++)\n", name, name, emit(emitter, ex_limit(variable))[0], name);
     }
     text_append(code, "    {\n");
     for (int lane = 0; lane < lanes; lane++) {
@@ -259,6 +264,7 @@ Lanes emit(Emitter *emitter, Ex e) {
     if (known) return known;
     assert(e->op != EX_SYMBOL && e->op != EX_ACCUMULATOR && (e->op != EX_VARIABLE || e == emitter->lane));
     if (e->op == EX_CONSTANT) return remember(emitter, e, same_in_all(emitter, constant_text(emitter->pool, e)));
+    if (e->op == EX_SIZE) return remember(emitter, e, same_in_all(emitter, source_size(emitter->source, e)));
     if (!e->has_load && ex_uses(e, emitter->lane)) {
         const char **lanes = NEW_ARRAY(emitter->pool, const char *, MAX_LANES);
         for (int lane = 0; lane < emitter->lanes; lane++) lanes[lane] = emit_lane(emitter, e, lane);

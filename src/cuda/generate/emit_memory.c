@@ -7,6 +7,7 @@ bool is_wide_access(const Buffer *buffer, Ex address, Ex lane) {
     const int64_t lanes = ex_extent(lane);
     int64_t step = 0;
     if (buffer->type != STOKER_FLOAT32 && buffer->type != STOKER_FLOAT16) return false;
+    if (buffer->limit && !ex_multiple_of(buffer->limit, lanes)) return false;
     return lanes > 1 && !buffer->bounded && buffer->length % lanes == 0 && ex_linear_in(address, lane, &step) &&
            step == 1 && ex_multiple_of(ex_sub(address, lane), lanes);
 }
@@ -47,9 +48,11 @@ Place emit_place(Emitter *emitter, Ex e, int lane) {
         const bool wide = is_wide_access(e->buffer, address, emitter->lane);
         const char *at = wide ? pool_format(pool, "(%s + %d)", emit(emitter, ex_sub(address, emitter->lane))[0], lane)
                               : emit_lane(emitter, address, lane);
-        const bool inside = address->low >= 0 && address->high < e->buffer->length;
+        const Ex limit =
+            e->buffer->limit ? ex_import(e->owner, e->buffer->limit) : ex_integer(e->owner, e->buffer->length);
+        const bool inside = address->low >= 0 && address->high < limit->low;
         return (Place){pool_format(pool, "%s + %s", source_buffer(emitter->source, e->buffer), at),
-                       inside ? "true" : pool_format(pool, "within(%s, %lld)", at, (long long)e->buffer->length)};
+                       inside ? "true" : pool_format(pool, "within(%s, %s)", at, emit(emitter, limit)[0])};
     }
     const char *condition = emit_lane(emitter, e->args[0], lane);
     const Place yes = emit_place(emitter, e->args[1], lane);
@@ -133,6 +136,7 @@ void emit_store_addresses(Emitter *emitter, const Stores *stores) {
 static void emit_store(Emitter *emitter, Buffer *buffer, Ex address, Ex wanted, Ex value) {
     Text *code = &emitter->code;
     const Lanes values = emit(emitter, value);
+    if (buffer->limit) wanted = ex_and(wanted, ex_less(address, ex_import(address->owner, buffer->limit)));
     const bool wide = is_wide_access(buffer, address, emitter->lane) && !ex_uses(wanted, emitter->lane);
     const int width = wide ? emitter->lanes : 1;
     const char *type = stored_type_name(buffer->type);

@@ -35,13 +35,13 @@ Step product_unfolded(const Step *step) {
     Exprs *exprs = old->a->owner;
     Step form = *step;
     Ex *out = form.variables, *a = form.product.a_variables, *b = form.product.b_variables;
-    const int64_t rows[] = {ex_extent(out[OUT_IMAGE]), ex_extent(out[OUT_Y]), ex_extent(out[OUT_X])};
+    const Ex rows[] = {ex_limit(out[OUT_IMAGE]), ex_limit(out[OUT_Y]), ex_limit(out[OUT_X])};
     const int64_t depth[] = {ex_extent(b[B_TAP_Y]), ex_extent(b[B_TAP_X]), ex_extent(b[B_CHANNEL])};
     out[OUT_IMAGE] = out[OUT_Y] = a[A_IMAGE] = a[A_Y] = b[B_TAP_Y] = b[B_TAP_X] = ex_integer(exprs, 0);
 
     Ex out_row[3], a_row[3], a_depth[3], b_depth[3];
-    ex_unflatten(out[OUT_X] = ex_variable(exprs, element_count(3, rows)), 3, rows, out_row);
-    ex_unflatten(a[A_X] = ex_variable(exprs, element_count(3, rows)), 3, rows, a_row);
+    ex_index(out[OUT_X] = ex_variable_below(ex_product(exprs, 3, rows)), 3, rows, out_row);
+    ex_index(a[A_X] = ex_variable_below(ex_product(exprs, 3, rows)), 3, rows, a_row);
     ex_unflatten(a[A_CHANNEL] = ex_variable(exprs, element_count(3, depth)), 3, depth, a_depth);
     ex_unflatten(b[B_CHANNEL] = ex_variable(exprs, element_count(3, depth)), 3, depth, b_depth);
     Ex a_index[PRODUCT_RANK] = {a[A_GROUP], a_row[0], [A_CHANNEL] = a_depth[2]};
@@ -50,7 +50,8 @@ Step product_unfolded(const Step *step) {
             ex_add(ex_times(a_row[axis + 1], old->stride[axis]), ex_times(a_depth[axis], old->dilation[axis]));
         form.product.stride[axis] = form.product.dilation[axis] = 1;
     }
-    form.product.a = ex_substitute(old->a, PRODUCT_RANK, old->a_variables, a_index);
+    form.product.a = ex_select(ex_live(exprs, 1, &a[A_X]),
+                               ex_substitute(old->a, PRODUCT_RANK, old->a_variables, a_index), ex_like(old->a, 0));
     form.product.b = ex_substitute(old->b, 3, old->b_variables + B_TAP_Y, b_depth);
     form.value = ex_substitute(step->value, 3, step->variables + OUT_IMAGE, out_row);
     form.address = ex_substitute(step->address, 3, step->variables + OUT_IMAGE, out_row);

@@ -14,14 +14,17 @@ typedef struct {
 } Loops;
 
 // The reduction's body at its trip number `trip`, or what changes nothing if there is no such trip.
-static Ex term_at(Ex reduction, Ex trip) {
+// With `compact`, trips are numbered within the limits and not within the bounds.
+static Ex term_at(Ex reduction, Ex trip, bool compact) {
     const int count = reduction->count - 1;
-    int64_t dims[2 * MAX_RANK];
-    Ex index[2 * MAX_RANK];
-    for (int i = 0; i < count; i++) dims[i] = ex_extent(reduction->args[i + 1]);
-    ex_unflatten(ex_clamp(trip, 0, points_of(count, reduction->args + 1) - 1), count, dims, index);
-    return ex_select(ex_within(trip, points_of(count, reduction->args + 1)),
-                     ex_substitute(reduction->args[0], count, reduction->args + 1, index),
+    Ex extents[2 * MAX_RANK], index[2 * MAX_RANK];
+    for (int i = 0; i < count; i++) {
+        const Ex variable = reduction->args[i + 1];
+        extents[i] = compact ? ex_limit(variable) : ex_integer(trip->owner, ex_extent(variable));
+    }
+    const Ex trips = ex_product(trip->owner, count, extents);
+    ex_index(ex_clamp(trip, 0, trips->high - 1), count, extents, index);
+    return ex_select(ex_inside(trip, trips), ex_substitute(reduction->args[0], count, reduction->args + 1, index),
                      ex_identity(trip->owner, (Reduction)reduction->integer, reduction->kind));
 }
 
@@ -41,12 +44,14 @@ static Ex shape_loop(void *context, Ex e) {
     if (trips <= MAX_UNROLLED_TRIPS && trips * size <= loops->room) {
         loops->room -= trips * size;
         for (int64_t trip = 0; trip < trips; trip++) {
-            const Ex term = term_at(e, ex_plus(first, trip * sharers));
+            const Ex term = term_at(e, ex_plus(first, trip * sharers), false);
             result = result ? ex_combine(how, result, term) : term;
         }
     } else if (shared) {
-        const Ex trip = ex_variable(e->owner, trips);
-        result = ex_reduce(how, term_at(e, ex_add(first, ex_times(trip, sharers))), 1, &trip);
+        Ex all = ex_like(first, 1);
+        for (int i = 1; i < e->count; i++) all = ex_mul(all, ex_limit(e->args[i]));
+        const Ex trip = ex_variable_below(ex_divide_up(all, sharers));
+        result = ex_reduce(how, term_at(e, ex_add(first, ex_times(trip, sharers)), true), 1, &trip);
     } else {
         return e;
     }
@@ -57,38 +62,52 @@ static Ex shape_loop(void *context, Ex e) {
 static Ex locate_thread(Emitter *emitter, const Step *step, const Mapping *mapping, Ex *index) {
     Pool *pool = emitter->pool;
     const int sharers = mapping->sharers, neighbours = emitter->neighbours = mapping->neighbours;
-    const int64_t per_block = mapping->threads / sharers, points = mapping_points(step, mapping);
+    const int64_t per_block = mapping->threads / sharers;
     const Ex block = emit_input(emitter, mapping->blocks, "blockIdx.x");
     const Ex group =
         emit_input(emitter, per_block / neighbours, pool_format(pool, "threadIdx.x / %d", sharers * neighbours));
     const Ex neighbour = emit_input(emitter, neighbours, pool_format(pool, "threadIdx.x %% %d", neighbours));
     emitter->across = emit_input(emitter, sharers, pool_format(pool, "threadIdx.x / %d %% %d", neighbours, sharers));
 
-    // Threads past the end repeat the last point, so that they can take part in reductions and raise no false fault.
-    Ex point = ex_add(ex_times(group, neighbours), neighbour);
-    if (!mapping->staged) point = ex_add(point, ex_times(block, per_block));
-    const int64_t end = mapping->staged ? points / mapping->blocks : points;
-    const Ex inside = ex_within(point, end);
-    point = ex_clamp(point, 0, end - 1);
-    if (mapping->staged) point = ex_add(point, ex_times(block, end));
-
-    int64_t dims[MAX_RANK], steps[MAX_RANK];
+    Ex extents[MAX_RANK];
+    int64_t steps[MAX_RANK];
     for (int i = 0; i < step->rank; i++) {
         steps[i] =
             (int64_t)(i == mapping->vector ? mapping->lanes : 1) * (i == mapping->repeated ? mapping->repeats : 1);
-        dims[i] = ex_extent(step->variables[i]) / steps[i];
+        extents[i] = ex_divide_up(ex_limit(step->variables[i]), steps[i]);
     }
-    ex_unflatten(point, step->rank, dims, index);
+    const Ex points = ex_product(block->owner, step->rank, extents);
+    if (!mapping->staged) emitter->source->live_blocks = ex_divide_up(points, per_block);
+
+    // Threads past the end repeat the last point, so that they can take part in reductions and raise no false fault.
+    Ex point = ex_add(ex_times(group, neighbours), neighbour);
+    if (!mapping->staged) point = ex_add(point, ex_times(block, per_block));
+    const Ex end = mapping->staged ? ex_divide_by(points, mapping->blocks) : points;
+    const Ex inside = ex_inside(point, end);
+    point = ex_nearest_inside(point, end);
+    if (mapping->staged) point = ex_add(point, ex_mul(block, end));
+
+    ex_index(point, step->rank, extents, index);
     for (int i = 0; i < step->rank; i++) {
-        index[i] = ex_times(emit_input(emitter, dims[i], emit(emitter, index[i])[0]), steps[i]);
+        index[i] = ex_times(emit_input(emitter, extents[i]->high, emit(emitter, index[i])[0]), steps[i]);
         if (i == mapping->vector) index[i] = ex_add(index[i], emitter->lane);
     }
     return ex_and(inside, ex_not(emitter->across));
 }
 
+// A thread's lanes and repeats may pass a limit.
+static Ex within_limits(const Step *step, const Mapping *mapping, const Ex *index, Ex wanted) {
+    for (int i = 0; i < step->rank; i++) {
+        const bool several =
+            (i == mapping->vector && mapping->lanes > 1) || (i == mapping->repeated && mapping->repeats > 1);
+        if (several && step->variables[i]->limit) wanted = ex_and(wanted, ex_less(index[i], step->variables[i]->limit));
+    }
+    return wanted;
+}
+
 void map_write(Source *source, const char *name, const Step *step, const Mapping *mapping, Stores stores) {
     Emitter *emitter = emitter_start(source, mapping->lanes);
-    Ex index[MAX_RANK], values[MAX_REPEATS] = {};
+    Ex index[MAX_RANK], values[MAX_REPEATS] = {}, stored[MAX_REPEATS] = {};
     Stores places[MAX_REPEATS];
     const Ex wanted = locate_thread(emitter, step, mapping, index);
     Loops loops = {step, mapping, emitter, MAX_UNROLLED_NODES / (mapping->lanes * mapping->repeats)};
@@ -96,6 +115,7 @@ void map_write(Source *source, const char *name, const Step *step, const Mapping
     for (int i = 0; i < mapping->repeats; i++) {
         if (i) index[mapping->repeated] = ex_plus(index[mapping->repeated], 1);
         values[i] = ex_substitute(value, step->rank, step->variables, index);
+        stored[i] = within_limits(step, mapping, index, wanted);
         places[i] = stores_at(stores, step->rank, step->variables, index);
     }
     emit_loads(emitter, values[0], true, mapping->constant_registers);
@@ -107,7 +127,7 @@ void map_write(Source *source, const char *name, const Step *step, const Mapping
     FOR_EACH (node, nodes)
         if ((*node)->op == EX_REDUCE && (*node)->args[1] == emitter->across) emit(emitter, *node);
     for (int i = 0; i < mapping->repeats; i++) emit(emitter, values[i]);
-    for (int i = 0; i < mapping->repeats; i++) emit_stores(emitter, &places[i], wanted, values[i]);
+    for (int i = 0; i < mapping->repeats; i++) emit_stores(emitter, &places[i], stored[i], values[i]);
     text_append(
         &source->body,
         "struct %s {%s\n    METHOD void prepare(Memory &m) {%s    }\n    METHOD void run(Memory &m) {%s    }\n};\n\n",

@@ -18,7 +18,7 @@ static bool has_constant_weights(Pool *pool, const Step *step) {
     const ExList nodes = ex_nodes(pool, 1, &step->product.b);
     FOR_EACH (node, nodes)
         if ((*node)->op == EX_LOAD && (*node)->buffer->role != BUFFER_CONSTANT) return false;
-    return true;
+    return !step->product.b->has_size;
 }
 
 static bool fits_int_coordinates(const Step *step) {

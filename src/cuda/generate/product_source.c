@@ -172,7 +172,7 @@ static void write_output(Source *source, const Step *step, const Tiling *t, Stor
     for (int i = 0; i < PRODUCT_RANK; i++) index[i] = emit_input(emitter, extents[i], names[i]);
     index[OUT_COLUMN] = first_lane_times(emitter, index[OUT_COLUMN]);
     Ex wanted = emit_input(emitter, 2, "wanted");
-    for (int i = 0; i < PRODUCT_RANK; i++) wanted = ex_and(wanted, ex_within(index[i], ex_extent(step->variables[i])));
+    for (int i = 0; i < PRODUCT_RANK; i++) wanted = ex_and(wanted, ex_inside(index[i], ex_limit(step->variables[i])));
     stores = stores_at(stores, PRODUCT_RANK, step->variables, index);
     const Ex value =
         ex_substitute(product_value_of(step, emit_array(emitter, "sum")), PRODUCT_RANK, step->variables, index);
@@ -199,10 +199,8 @@ static void define_sizes(Source *source, const Tiling *t) {
     const struct {
         const char *name;
         int64_t value;
-    } sizes[] = {{"GROUPS", p->groups},
-                 {"IMAGES", p->images},
-                 {"HEIGHT", p->output[0]},
-                 {"WIDTH", p->output[1]},
+    } sizes[] = {{"HAS_GROUPS", p->groups > 1},
+                 {"SUM_VARIES", p->step.product.b_variables[B_CHANNEL]->limit != nullptr},
                  {"TAPS_Y", p->taps[0]},
                  {"TAPS_X", p->taps[1]},
                  {"STRIDE_Y", p->stride[0]},
@@ -242,10 +240,32 @@ static void define_sizes(Source *source, const Tiling *t) {
     for (size_t i = 0; i < COUNT_OF(sizes); i++) source_define(source, sizes[i].name, sizes[i].value);
 }
 
+// How much there is to do in this run. Where no size varies, the compiler sees constants.
+static void write_work(Source *source, const Step *step, const Tiling *t) {
+    const Ex *out = step->variables, channels = step->product.b_variables[B_CHANNEL];
+    const int64_t chunk = 2 * (int64_t)t->channel_warps * t->tap_steps * granule_lanes(step);
+    const Ex counts[] = {ex_limit(out[OUT_GROUP]),
+                         ex_limit(out[OUT_IMAGE]),
+                         ex_divide_up(ex_limit(out[OUT_Y]), t->tile[0]),
+                         ex_divide_up(ex_limit(out[OUT_X]), t->tile[1]),
+                         out[OUT_COLUMN]->limit ? ex_divide_up(out[OUT_COLUMN]->limit, tiling_columns(t))
+                                                : ex_integer(channels->owner, t->column_blocks),
+                         channels->limit ? ex_divide_up(channels->limit, chunk)
+                                         : ex_integer(channels->owner, t->chunks)};
+    if (t->problem->span == ANY_SPAN) source->live_blocks = ex_product(channels->owner, PRODUCT_RANK, counts);
+    Emitter *emitter = emitter_start(source, 1);
+    Text list = {source->pool};
+    for (size_t i = 1; i < COUNT_OF(counts); i++) text_append(&list, "(unsigned)%s, ", emit(emitter, counts[i])[0]);
+    text_append(&emitter->code, "    return {%s};\n", list.at);
+    text_append(&source->body, "struct Work {\n    unsigned images, tiles_y, tiles_x, column_blocks, chunks;\n};\n\n");
+    emitter_finish(emitter, "Work work_of(Memory &m)");
+}
+
 const char *product_write(Source *source, const Tiling *t, Stores stores) {
     const Step *step = &t->problem->step;
     define_sizes(source, t);
     text_append(&source->body, "using Element = %s;\n\n", stored_type_name(step->product.type));
+    write_work(source, step, t);
     write_input(source, step, t);
     write_weights(source, step, t);
     write_output(source, step, t, stores);

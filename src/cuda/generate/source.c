@@ -1,6 +1,7 @@
 #include "cuda/generate/source.h"
 
 #include "cpu/cpu.h"
+#include "cuda/generate/emit.h"
 
 Source *source_start(Plan *plan) {
     Pool *pool = pool_child(plan->pool);
@@ -21,6 +22,14 @@ const char *source_buffer(Source *source, Buffer *buffer) {
     while (index < source->arguments.count && source->arguments.at[index] != buffer) index++;
     if (index == source->arguments.count) PUSH(source->plan->pool, source->arguments, buffer);
     return pool_format(source->pool, "m.b%zu", index);
+}
+
+const char *source_size(Source *source, Ex size) {
+    size_t index = 0;
+    while (index < source->sizes.count && source->sizes.at[index] != size) index++;
+    if (index == source->sizes.count) PUSH(source->pool, source->sizes, size);
+    source_buffer(source, size->buffer);
+    return pool_format(source->pool, "m.s%zu", index);
 }
 
 const char *source_fault(Source *source, int fault) {
@@ -48,25 +57,58 @@ static void list_arguments(Text *text, const Source *source, bool typed, const c
     text_append(text, "%sfault", typed ? "int *" : "");
 }
 
+static void write_live_blocks(Source *source) {
+    Emitter *emitter = emitter_start(source, 1);
+    const char *blocks = emit(emitter, source->live_blocks)[0];
+    text_append(&emitter->code, "    return %s;\n", blocks);
+    emitter_finish(emitter, "unsigned live_blocks(Memory &m)");
+}
+
+// Those of the inputs are there before the graph starts, but another kernel writes one that the data decides. Each is
+// held to its range, so that no value can lead outside the buffers.
+static void load_sizes(Text *text, Source *source) {
+    bool waits = false;
+    FOR_EACH (size, source->sizes) waits |= (*size)->buffer->role != BUFFER_INPUT;
+    if (waits) text_append(text, "    start_dependents();\n    wait_for_inputs();\n");
+    FOR_EACH (each, source->sizes) {
+        const Ex size = *each;
+        text_append(text, "    %s = op_GREATEST<long long>(op_LEAST<long long>(%s[%lld], %lld), %lld);\n",
+                    source_size(source, size), source_buffer(source, size->buffer), (long long)size->args[0]->integer,
+                    (long long)size->high, (long long)size->low);
+    }
+    if (source->live_blocks) text_append(text, "    if (blockIdx.x >= live_blocks(m)) return wait_for_inputs();\n");
+}
+
 Recipe *source_finish(Source *source, const char *label, int64_t blocks, int64_t threads, size_t shared_bytes) {
     Pool *pool = source->plan->pool;
+    if (source->live_blocks && ex_known(source->live_blocks, nullptr)) source->live_blocks = nullptr;
+    if (source->live_blocks) write_live_blocks(source);
     const char *overflow = source->overflow_fault ? source_fault(source, source->overflow_fault) : nullptr;
     Text text = {source->pool};
     text_append(&text, "#define THREADS %lld\n%s#include \"cuda/kernels/across.cuh\"\n\n", (long long)threads,
                 source->head.at);
     text_append(&text, "struct Memory {\n    ");
     list_arguments(&text, source, true, ";\n    ");
-    text_append(&text, ";\n    Overflow overflow;\n};\n\n%s\n", source->body.at);
+    text_append(&text, ";\n    Overflow overflow;\n");
+    for (size_t i = 0; i < source->sizes.count; i++)
+        text_append(&text, "    %s s%zu;\n", value_type_name(source->sizes.at[i]), i);
+    text_append(&text, "};\n\n%s\n", source->body.at);
     text_append(&text, "extern \"C\" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) run(");
     list_arguments(&text, source, true, ", ");
     text_append(&text, ") {\n    Memory m = {");
     list_arguments(&text, source, false, ", ");
-    text_append(&text, "};\n    compute(m);\n");
+    text_append(&text, "};\n");
+    load_sizes(&text, source);
+    text_append(&text, "    compute(m);\n");
     if (overflow) text_append(&text, "    if (m.overflow.happened()) *fault = %s;\n", overflow);
     text_append(&text, "}\n");
 
-    Launch launch = {pool_format(pool, "%s", text.at), (unsigned)blocks, (unsigned)threads, shared_bytes,
-                     source->arguments};
+    Launch launch = {pool_format(pool, "%s", text.at),
+                     (unsigned)blocks,
+                     (unsigned)threads,
+                     shared_bytes,
+                     source->arguments,
+                     source->live_blocks};
     if (source->faults.count) {
         Buffer *faults = buffer_create(pool, STOKER_INT32, 1, (int64_t[]){(int64_t)source->faults.count});
         faults->role = BUFFER_CONSTANT;
@@ -100,7 +142,20 @@ Status recipe_constant(Pool *pool, const Buffer *constant, void *out) {
     return cpu_evaluate(pool, derived->value, constant->rank, derived->variables, constant->type, out);
 }
 
+// A kernel that does nothing. It holds the plugin's place while its neighbours are tuned, and brings its constants.
+static Recipe *plugin_stand_in(Plan *plan, const Step *step) {
+    Source *source = source_start(plan);
+    source_define(source, "RESIDENT_BLOCKS", 1);
+    FOR_EACH (buffer, step->reads) source_buffer(source, *buffer);
+    text_append(&source->body, "OP_FUNCTION void compute(Memory &) { wait_for_inputs(); }\n");
+    return source_finish(source, "plugin", 1, WARP, 0);
+}
+
 Status recipes_for_step(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes) {
+    if (step->kind == STEP_PLUGIN) {
+        PUSH(plan->pool, *recipes, plugin_stand_in(plan, step));
+        return STOKER_OK;
+    }
     if (step->kind == STEP_TOP_K || step->kind == STEP_NMS)
         return selection_recipes(plan, target, step, limit, recipes);
     if (step->kind == STEP_MAP) return map_recipes(plan, target, step, limit, recipes);

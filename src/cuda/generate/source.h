@@ -14,6 +14,8 @@ typedef struct {
     Text head, body;
     Buffers arguments;
     VECTOR(int32_t) faults;
+    ExList sizes;
+    Ex live_blocks;     // as in Launch
     int overflow_fault; // for what the kernel passes to Overflow::watch()
 } Source;
 
@@ -23,6 +25,8 @@ Source *source_start(Plan *plan);
 void source_define(Source *source, const char *name, int64_t value);
 // The pointer to a buffer, in a function that has `Memory &m`.
 const char *source_buffer(Source *source, Buffer *buffer);
+// The value of an EX_SIZE, likewise.
+const char *source_size(Source *source, Ex size);
 // The expression for one of the plan's fault numbers.
 const char *source_fault(Source *source, int fault);
 

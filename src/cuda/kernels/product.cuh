@@ -26,17 +26,17 @@ using Piece = Stored<float, 2 * PIECE_TILES>; // the bits of a thread's weights 
 // Which part of the product a thread has.
 struct Worker {
     int group, image, y, x, column_block; // of the block
+    int chunks;                           // beyond these the operands are zero
     int lane, tile_warp, row_warp, column_warp, slice;
 
-    METHOD Worker() {
-        constexpr unsigned TILES_X = (WIDTH + TILE_X - 1) / TILE_X, TILES_Y = (HEIGHT + TILE_Y - 1) / TILE_Y;
-        const unsigned tile = IS_REPEATED ? 0 : blockIdx.x / COLUMN_BLOCKS,
+    METHOD Worker(const Work &work) : chunks(work.chunks) {
+        const unsigned tile = IS_REPEATED ? 0 : blockIdx.x / work.column_blocks,
                        warp = threadIdx.x / WARP % (THREADS / WARP);
-        column_block = blockIdx.x % COLUMN_BLOCKS;
-        x = tile % TILES_X * TILE_X;
-        y = tile / TILES_X % TILES_Y * TILE_Y;
-        image = tile / TILES_X / TILES_Y % IMAGES;
-        group = GROUPS > 1 ? tile / TILES_X / TILES_Y / IMAGES : 0;
+        column_block = blockIdx.x % work.column_blocks;
+        x = tile % work.tiles_x * TILE_X;
+        y = tile / work.tiles_x % work.tiles_y * TILE_Y;
+        image = tile / work.tiles_x / work.tiles_y % work.images;
+        group = HAS_GROUPS ? tile / work.tiles_x / work.tiles_y / work.images : 0;
         lane = threadIdx.x % WARP;
         tile_warp = warp % TILE_WARPS;
         column_warp = warp % COLUMN_WARPS;
@@ -272,7 +272,7 @@ OP_FUNCTION void sum_chunks(Memory &m, const Worker &p, const unsigned (&rows)[R
                             Weights &weights, Sums &sums) {
     constexpr int UNROLLED_STEPS = STEPS_ARE_UNROLLED ? CHUNK_STEPS : 1;
 #pragma unroll 1
-    for (int first = 0; first < CHUNKS; first += UNROLLED_CHUNKS)
+    for (int first = 0; first < p.chunks; first += UNROLLED_CHUNKS)
 #pragma unroll
         for (int i = 0; i < UNROLLED_CHUNKS; i++) {
             const int chunk = first + i;
@@ -356,7 +356,7 @@ OP_FUNCTION void add_slices(const Worker &p, int own, float (&values)[LANES]) {
 }
 
 OP_FUNCTION void compute(Memory &m) {
-    const Worker p;
+    const Worker p(work_of(m));
     start_dependents();
     Weights weights;
     if (WEIGHTS_ARE_PACKED) weights.start(m, p);
@@ -385,6 +385,7 @@ OP_FUNCTION void compute(Memory &m) {
 
     Sums sums = {};
     sum_chunks(m, p, rows, inputs, weights, sums);
+    if (SUM_VARIES) wait_for_copies<0>(); // of the chunks that were brought ahead and not needed
 
     if (SLICES > 1) share_sums(p, sums);
     constexpr int BATCH = 4;

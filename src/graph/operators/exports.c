@@ -252,8 +252,7 @@ static Status shape_mmcv(Graph *graph, Node *node) {
     const Ex most = mmcv_most(node, length);
     Value *output = node->outputs.at[0];
     if (plain) {
-        rule_output(output, STOKER_INT64, 1, &most);
-        output->bounded = !ex_is(most, 0);
+        rule_output(output, STOKER_INT64, 1, (Ex[]){rule_measured(most)});
         return STOKER_OK;
     }
     TRY(rule_same_dim(boxes->dims[0], scores->dims[0], "the batches of the boxes and the scores", &images));
@@ -265,7 +264,7 @@ static Status shape_mmcv(Graph *graph, Node *node) {
 static Status suppress_mmcv(Lowering *lowering, const Node *node, Buffers *results) {
     Buffer *boxes = rule_input(lowering, BOXES), *scores = rule_input(lowering, SCORES);
     const int64_t length = scores->dims[scores->rank - 1], dims[] = {boxes->length / length / 4, length, 4};
-    const Geometry geometry = {rule_reshape(lowering, boxes, 3, dims),
+    const Geometry geometry = {rule_reshape(lowering, boxes, lower_domain(lowering, 3, dims)),
                                .centred = node_integer(node, "center_point_box", 0),
                                .inclusive = node_integer(node, "offset", 0)};
     const Domain corners = lower_domain(lowering, 3, dims), all = lower_domain(lowering, scores->rank, scores->dims);
@@ -289,12 +288,12 @@ static Status lower_mmcv(Lowering *lowering, const Node *node) {
     Buffers results;
     TRY(suppress_mmcv(lowering, node, &results));
     const Value *output = node->outputs.at[0];
+    lower_measure(lowering, output->dims[0], rule_read_single(lowering, results.at[NMS_TOTAL]));
     const Domain out = lower_domain_of(lowering, output);
     const Ex row = out.index[0], column = out.rank == 2 ? out.index[1] : ex_integer(lowering->exprs, 2);
     const Ex number = lower_read(lowering, results.at[NMS_TRIPLES], (Ex[]){row, column});
     const Ex present = ex_less(row, rule_read_single(lowering, results.at[NMS_TOTAL]));
     lower_define(lowering, output, &out, ex_select(present, number, ex_like(number, -1)));
-    if (output->bounded) lower_bind_extent(lowering, output, results.at[NMS_TOTAL]);
     return STOKER_OK;
 }
 
@@ -306,17 +305,17 @@ const Operator export_operators[] = {
     {"EfficientNMS_TRT", 2, 3, 4,
      PLUGIN_ATTRIBUTES "score_threshold:f iou_threshold:f max_output_boxes:i background_class:i score_activation:i "
                        "class_agnostic:i box_coding:i",
-     shape_efficient, lower_efficient, check_efficient, .any_domain = true},
+     shape_efficient, lower_efficient, check_efficient, .rigid = true, .any_domain = true},
     {"BatchedNMS_TRT", 2, 2, 4, BATCHED_ATTRIBUTES, shape_batched, lower_batched, check_batched, .variant = 1,
-     .any_domain = true},
+     .rigid = true, .any_domain = true},
     {"BatchedNMSDynamic_TRT", 2, 2, 4, BATCHED_ATTRIBUTES, shape_batched, lower_batched, check_batched, .variant = 2,
-     .any_domain = true},
+     .rigid = true, .any_domain = true},
     {"TRTBatchedNMS", 2, 2, 3,
      PLUGIN_ATTRIBUTES "background_label_id:i num_classes:i! topk:i keep_topk:i! score_threshold:f iou_threshold:f "
                        "is_normalized:i clip_boxes:i return_index:i",
-     shape_mmdeploy, lower_mmdeploy, check_mmdeploy, .any_domain = true},
+     shape_mmdeploy, lower_mmdeploy, check_mmdeploy, .rigid = true, .any_domain = true},
     {"NonMaxSuppression", 2, 2, 1,
      PLUGIN_ATTRIBUTES "center_point_box:i max_output_boxes_per_class:i iou_threshold:f score_threshold:f offset:i",
-     shape_mmcv, lower_mmcv, check_mmcv, .domain = "mmcv"},
+     shape_mmcv, lower_mmcv, check_mmcv, .domain = "mmcv", .rigid = true},
     {},
 };

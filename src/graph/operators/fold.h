@@ -10,7 +10,7 @@ typedef struct {
     Domain whole;  // the buffer's shape; whole.index names the current element
     Domain result; // the same with the folded axes of size 1
     Domain folded; // the folded axes alone
-    int64_t size;  // of what is folded into each result
+    Ex size;       // of what is folded into each result
     Ex element;    // the current element
 } Fold;
 

@@ -12,32 +12,52 @@ static Status resolve_index(int64_t given, int64_t size, int64_t *position) {
     return STOKER_OK;
 }
 
-static Status resolve_constants(Lowering *lowering, const Buffer *given, int count, const int64_t *sizes,
+static Status resolve_constants(Lowering *lowering, const Buffer *given, int count, const Ex *sizes,
                                 Buffer **positions) {
     const int64_t length = element_count(given->rank, given->dims);
     int64_t *table = NEW_ARRAY(lowering->pool, int64_t, (size_t)length);
-    for (int64_t i = 0; i < length; i++)
-        TRY(resolve_index(element_integer(given->type, given->data, i), sizes[i % count], &table[i]));
+    int64_t greatest[MAX_RANK] = {};
+    for (int64_t i = 0; i < length; i++) {
+        TRY(resolve_index(element_integer(given->type, given->data, i), sizes[i % count]->high, &table[i]));
+        greatest[i % count] = max64(greatest[i % count], table[i]);
+    }
+    for (int i = 0; i < count; i++) ex_assume(ex_less(ex_integer(lowering->exprs, greatest[i]), sizes[i]));
     *positions = lower_constant(lowering, STOKER_INT64, given->rank, given->dims, table);
     return STOKER_OK;
 }
 
-// The node's indices, counted from the front. With several `sizes`, the last axis says which one an index is for.
-static Status resolve_indices(Lowering *lowering, int count, const int64_t *sizes, Buffer **positions) {
+// Constants that count from the front hold for a size that varies too, as long as it is above them.
+static bool suit_any_size(const Buffer *given, int count, const Ex *sizes) {
+    bool suit = given->role == BUFFER_CONSTANT;
+    for (int64_t i = 0; suit && i < given->length; i++) {
+        const Ex size = sizes[i % count];
+        const int64_t index = element_integer(given->type, given->data, i);
+        suit = ex_known(size, nullptr) || (index >= 0 && index < size->high);
+    }
+    return suit;
+}
+
+// The node's indices into `count` axes of the data, counted from the front. With several, the indices' last axis says
+// which one each is for.
+static Status resolve_indices(Lowering *lowering, int first, int count, Buffer **positions) {
     Buffer *given = rule_input(lowering, 1);
-    if (element_count(count, sizes) == 0) return FAIL(STOKER_INVALID, "the data is empty, so no index is in range");
-    if (given->role == BUFFER_CONSTANT) return resolve_constants(lowering, given, count, sizes, positions);
-    const Domain all = lower_domain(lowering, given->rank, given->dims);
-    Ex size = ex_integer(lowering->exprs, sizes[0]);
+    const Domain data = lower_domain_like(lowering, rule_input(lowering, 0));
+    const Ex *sizes = data.extents + first;
+    if (element_count(count, data.dims + first) == 0)
+        return FAIL(STOKER_INVALID, "the data is empty, so no index is in range");
+    if (suit_any_size(given, count, sizes)) return resolve_constants(lowering, given, count, sizes, positions);
+    const Domain all = lower_domain_like(lowering, given);
+    Ex size = sizes[0];
     for (int i = 1; i < count; i++)
-        size =
-            ex_select(ex_equal(all.index[all.rank - 1], ex_like(size, i)), ex_integer(lowering->exprs, sizes[i]), size);
+        size = ex_select(ex_equal(all.index[all.rank - 1], ex_like(size, i)), sizes[i], size);
     Ex zero = ex_like(size, 0);
     Ex index = lower_read(lowering, given, all.index);
     Ex counted = ex_select(ex_less(index, zero), ex_add(index, size), index);
     Ex valid = ex_and(ex_not(ex_less(counted, zero)), ex_less(counted, size));
     const int fault = lower_fault(lowering, "an index is out of range");
-    *positions = lower_map(lowering, STOKER_INT64, &all, ex_check(valid, ex_select(valid, counted, zero), fault));
+    *positions = lower_map(lowering, STOKER_INT64, &all,
+                           ex_check(ex_or(valid, ex_not(ex_live(lowering->exprs, all.rank, all.index))),
+                                    ex_select(valid, counted, zero), fault));
     return STOKER_OK;
 }
 
@@ -97,7 +117,7 @@ static Status lower_gather(Lowering *lowering, const Node *node) {
     Buffer *positions = nullptr;
     int axis = 0;
     TRY(read_axis(node, &axis));
-    TRY(resolve_indices(lowering, 1, &x->dims[axis], &positions));
+    TRY(resolve_indices(lowering, axis, 1, &positions));
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     const bool by_element = node->op->variant != 0;
     Ex index[MAX_RANK];
@@ -115,9 +135,12 @@ static Status shape_gather_elements(Graph *, Node *node) {
     TRY(read_axis(node, &axis));
     if (indices->rank != x->rank)
         return FAIL(STOKER_INVALID, "the indices have rank %d; expected %d", indices->rank, x->rank);
-    for (int i = 0; i < x->rank; i++)
-        if (i != axis && indices->dims[i]->low > x->dims[i]->high)
+    for (int i = 0; i < x->rank; i++) {
+        if (i == axis) continue;
+        if (indices->dims[i]->low > x->dims[i]->high)
             return FAIL(STOKER_INVALID, "the indices are larger than the data on axis %d", i);
+        ex_assume(ex_not(ex_less(x->dims[i], indices->dims[i])));
+    }
     rule_output(node->outputs.at[0], x->type, indices->rank, indices->dims);
     return STOKER_OK;
 }
@@ -153,7 +176,7 @@ static Status lower_gather_nd(Lowering *lowering, const Node *node) {
     const int last = node->inputs.at[1]->rank - 1;
     const int tuple = (int)node->inputs.at[1]->dims[last]->integer;
     Buffer *positions = nullptr;
-    TRY(resolve_indices(lowering, tuple, x->dims + batch, &positions));
+    TRY(resolve_indices(lowering, batch, tuple, &positions));
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     Domain part = out;
     Ex index[MAX_RANK];
@@ -193,7 +216,8 @@ static Status lower_scatter(Lowering *lowering, const Node *node) {
     }
     if (positions->role != BUFFER_CONSTANT) return FAIL(STOKER_UNSUPPORTED, "the indices must be a constant");
     const int last = positions->rank - 1, tuple = (int)positions->dims[last];
-    TRY(resolve_indices(lowering, tuple, x->dims, &positions));
+    TRY(rule_fixed(x, axes_from(0, tuple)));
+    TRY(resolve_indices(lowering, 0, tuple, &positions));
     const int64_t *given = positions->data, places = element_count(tuple, x->dims), count = positions->length / tuple;
     int64_t *sources = NEW_ARRAY(lowering->pool, int64_t, (size_t)places);
     for (int64_t place = 0; place < places; place++) sources[place] = -1;

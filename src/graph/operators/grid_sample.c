@@ -124,10 +124,8 @@ static Taps find_taps(Lowering *lowering, const Sampler *sampler, int axis, Kind
     const Type place_type = size > INT32_MAX ? STOKER_INT64 : STOKER_INT32;
     const int last = grid->rank - 1;
     assert(last >= 2);
-    int64_t dims[MAX_RANK];
-    for (int i = 0; i <= last; i++) dims[i] = i == last ? count : grid->dims[i];
-
-    Domain at = lower_domain(lowering, grid->rank, dims);
+    Domain at = lower_domain_like(lowering, grid);
+    domain_set_axis(&at, last, ex_integer(lowering->exprs, count));
     Ex point = read_point(lowering, sampler, at, axis, kind);
     if (sampler->mode == NEAREST)
         return (Taps){lower_map(lowering, place_type, &at, nearest_place(sampler, point, size))};
@@ -135,7 +133,7 @@ static Taps find_taps(Lowering *lowering, const Sampler *sampler, int axis, Kind
     Buffer *places = lower_map(lowering, place_type, &at,
                                pad(sampler, ex_unary(EX_FLOOR, point), ex_plus(at.index[last], first), size));
 
-    at = lower_domain(lowering, grid->rank, dims);
+    at = lower_domain_over(at.rank, at.extents);
     point = read_point(lowering, sampler, at, axis, kind);
     const Ex fraction = ex_sub(point, ex_unary(EX_FLOOR, point));
     const Ex distance = ex_absolute(ex_sub(fraction, ex_convert(ex_plus(at.index[last], first), kind)));
@@ -148,6 +146,7 @@ static Status lower_grid_sample(Lowering *lowering, const Node *node) {
     TRY(read_sampler(node, &sampler));
     Buffer *x = rule_input(lowering, 0);
     if (!x->length) return FAIL(STOKER_INVALID, "the input is empty, so there is nothing to sample");
+    TRY(rule_fixed(x, axes_from(2, x->rank)));
     const Kind kind = kind_of(x->type) == FLOAT ? kind_of(node->inputs.at[1]->type) : DOUBLE;
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
 

@@ -142,9 +142,13 @@ static Status shape_group_norm(Graph *, Node *node) {
 static Status lower_group_norm(Lowering *lowering, const Node *node) {
     Buffer *x = rule_input(lowering, 0);
     const int64_t groups = node_integer(node, "num_groups", 1);
-    const int64_t dims[] = {x->dims[0], groups, x->dims[1] / groups, element_count(x->rank - 2, x->dims + 2)};
-    Buffer *grouped = standardise(lowering, rule_reshape(lowering, x, 4, dims), axes_from(2, 4)).standardised;
-    Buffer *standardised = rule_reshape(lowering, grouped, x->rank, x->dims);
+    TRY(rule_fixed(x, axes_from(1, 2)));
+    TRY(rule_fixed(rule_input(lowering, SCALE), axes_from(0, 1)));
+    const Domain in = lower_domain_like(lowering, x);
+    const Ex extents[] = {in.extents[0], ex_integer(lowering->exprs, groups), ex_divide_by(in.extents[1], groups),
+                          ex_product(lowering->exprs, x->rank - 2, in.extents + 2)};
+    Buffer *grouped = rule_reshape(lowering, x, lower_domain_over(4, extents));
+    Buffer *standardised = rule_reshape(lowering, standardise(lowering, grouped, axes_from(2, 4)).standardised, in);
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     Ex entry = ex_divide_by(out.index[1], x->dims[1] / rule_input(lowering, SCALE)->dims[0]);
     return define_affine(lowering, &out, lower_read(lowering, standardised, out.index), 1, &entry);
@@ -238,7 +242,7 @@ static Status lower_local_norm(Lowering *lowering, const Node *node) {
     near.index[1] = ex_plus(ex_add(out.index[1], tap), -before);
     Ex x = lower_read(lowering, buffer, out.index);
     Ex neighbour =
-        ex_select(ex_within(near.index[1], out.dims[1]), lower_read(lowering, buffer, near.index), ex_like(x, 0));
+        ex_select(ex_inside(near.index[1], out.extents[1]), lower_read(lowering, buffer, near.index), ex_like(x, 0));
     Ex squares = ex_reduce(REDUCE_SUM, ex_power(neighbour, 2), 1, &tap);
     Ex weighted = ex_mul(squares, ex_like(x, node_real(node, "alpha", 1e-4F) / (double)size));
     Ex base = ex_add(weighted, ex_like(x, node_real(node, "bias", 1)));

@@ -56,25 +56,27 @@ static Status shape_pad(Graph *graph, Node *node) {
 }
 
 // Where `position` falls in a row of `size` elements that is continued both ways.
-static Ex continue_row(int mode, Ex position, int64_t size) {
-    if (mode == PAD_EDGE || size == 1) return ex_clamp(position, 0, size - 1);
-    if (mode == PAD_WRAP) return ex_modulo_by(position, size);
-    const int64_t period = 2 * (size - 1);
-    Ex phase = ex_modulo_by(position, period);
-    return ex_clamp(ex_min(phase, ex_plus(ex_times(phase, -1), period)), 0, size - 1);
+static Ex continue_row(int mode, Ex position, Ex size) {
+    if (mode == PAD_EDGE) return ex_nearest_inside(position, size);
+    if (mode == PAD_WRAP) return ex_wrapped(position, size);
+    Ex period = ex_times(ex_plus(size, -1), 2);
+    Ex phase = ex_wrapped(position, period);
+    return ex_nearest_inside(ex_min(phase, ex_sub(period, phase)), size);
 }
 
 static Status define_continued(Lowering *lowering, int mode, const Margins *margins, const Domain *out) {
     Buffer *x = rule_input(lowering, 0);
     Ex index[MAX_RANK];
     for (int i = 0; i < out->rank; i++) {
-        const int64_t before = margins->before[i]->integer;
-        const int64_t after = margins->after[i]->integer;
-        const int64_t size = x->dims[i] + min64(before, 0) + min64(after, 0);
-        if (size < 1) return FAIL(STOKER_INVALID, "axis %d has no elements to pad with", i);
-        Ex position = ex_plus(out->index[i], -max64(before, 0));
-        if (before > 0 || after > 0) position = continue_row(mode, position, size);
-        index[i] = ex_plus(position, -min64(before, 0));
+        Ex before = margins->before[i], after = margins->after[i], zero = ex_like(before, 0);
+        Ex size = ex_add(lower_extent(lowering, x, i), ex_add(ex_min(before, zero), ex_min(after, zero)));
+        if (size->high < 1) return FAIL(STOKER_INVALID, "axis %d has no elements to pad with", i);
+        Ex position = ex_sub(out->index[i], ex_max(before, zero));
+        if (before->high > 0 || after->high > 0) {
+            ex_assume(ex_less(zero, size));
+            position = continue_row(mode, position, size);
+        }
+        index[i] = ex_sub(position, ex_min(before, zero));
     }
     lower_define(lowering, lowering->node->outputs.at[0], out, lower_read(lowering, x, index));
     return STOKER_OK;
@@ -90,7 +92,7 @@ static void define_filled(Lowering *lowering, const Margins *margins, const Doma
         Ex index[MAX_RANK];
         for (int i = 0; i < out->rank; i++) {
             index[i] = ex_sub(out->index[i], margins->before[i]);
-            inside = ex_and(inside, ex_within(index[i], x->dims[i]));
+            inside = ex_and(inside, ex_inside(index[i], lower_extent(lowering, x, i)));
         }
         value = ex_select(inside, lower_read(lowering, x, index), value);
     }

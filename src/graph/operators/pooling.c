@@ -5,6 +5,7 @@
 // A window at each point of the output, and the variables that walk over it.
 typedef struct {
     Buffer *x;
+    Domain in; // its shape
     Window window;
     Domain out;
     Ex taps[MAX_RANK];
@@ -37,6 +38,7 @@ static Status begin_sweep(Lowering *lowering, const Node *node, Sweep *sweep) {
     *sweep = (Sweep){.x = rule_input(lowering, 0),
                      .out = lower_domain_of(lowering, node->outputs.at[0]),
                      .inside = ex_integer(lowering->exprs, 1)};
+    sweep->in = lower_domain_like(lowering, sweep->x);
     const Window *window = &sweep->window;
     TRY(window_read(lowering->exprs, node, node->inputs.at[0], nullptr, &sweep->window));
     if (element_count(sweep->x->rank, sweep->x->dims) == 0)
@@ -47,7 +49,8 @@ static Status begin_sweep(Lowering *lowering, const Node *node, Sweep *sweep) {
     for (int i = 0; i < window->rank; i++) {
         sweep->taps[i] = ex_variable(lowering->exprs, window->kernel[i]);
         sweep->index[i + 2] = ex_add(window_start(sweep, i), ex_times(sweep->taps[i], window->dilation[i]));
-        sweep->inside = ex_and(sweep->inside, ex_within(sweep->index[i + 2], sweep->x->dims[i + 2]));
+        sweep->inside = ex_and(sweep->inside, ex_inside(sweep->index[i + 2], sweep->in.extents[i + 2]));
+        ex_assume(ex_less(ex_like(sweep->inside, 0), sweep->in.extents[i + 2]));
     }
     return STOKER_OK;
 }
@@ -61,11 +64,11 @@ static Ex over_window(const Sweep *sweep, Reduction reduction, Ex term, Ex paddi
 }
 
 // The same place when the spatial axes are counted with the first one fastest.
-static Ex column_major(const Buffer *x, Ex position) {
+static Ex column_major(const Domain *x, Ex position) {
     Ex index[MAX_RANK] = {};
-    ex_unflatten(position, x->rank, x->dims, index);
-    Ex result = ex_flatten(position->owner, 2, index, x->dims);
-    for (int i = x->rank - 1; i >= 2; i--) result = ex_add(ex_times(result, x->dims[i]), index[i]);
+    ex_index(position, x->rank, x->extents, index);
+    Ex result = ex_position(position->owner, 2, index, x->extents);
+    for (int i = x->rank - 1; i >= 2; i--) result = ex_add(ex_mul(result, x->extents[i]), index[i]);
     return result;
 }
 
@@ -73,11 +76,11 @@ static Ex column_major(const Buffer *x, Ex position) {
 static Status define_indices(Lowering *lowering, const Node *node, Buffer *maxima) {
     Sweep sweep;
     TRY(begin_sweep(lowering, node, &sweep));
-    const Buffer *x = sweep.x;
+    const Domain *x = &sweep.in;
     Ex element = current_element(lowering, &sweep);
     Ex found = ex_or(ex_equal(element, lower_read(lowering, maxima, sweep.out.index)), ex_is_nan(element));
-    Ex none = ex_integer(lowering->exprs, element_count(x->rank, x->dims) - 1);
-    Ex place = ex_flatten(lowering->exprs, x->rank, sweep.index, x->dims);
+    Ex none = ex_plus(ex_product(lowering->exprs, x->rank, x->extents), -1);
+    Ex place = ex_position(lowering->exprs, x->rank, sweep.index, x->extents);
     Ex first = over_window(&sweep, REDUCE_MIN, ex_select(found, place, none), none);
     lower_define(lowering, node->outputs.at[1], &sweep.out,
                  node_integer(node, "storage_order", 0) ? column_major(x, first) : first);
@@ -97,9 +100,9 @@ static Status lower_max_pool(Lowering *lowering, const Node *node) {
 }
 
 // How many of the window's taps along `axis` lie before the position `limit`.
-static Ex taps_before(const Sweep *sweep, int axis, int64_t limit) {
+static Ex taps_before(const Sweep *sweep, int axis, Ex limit) {
     const int64_t dilation = sweep->window.dilation[axis];
-    Ex distance = ex_plus(ex_times(window_start(sweep, axis), -1), limit);
+    Ex distance = ex_sub(limit, window_start(sweep, axis));
     return ex_clamp(ex_divide_by(ex_plus(distance, dilation - 1), dilation), 0, sweep->window.kernel[axis]);
 }
 
@@ -109,8 +112,9 @@ static Status lower_average_pool(Lowering *lowering, const Node *node) {
     const bool count_padding = node_integer(node, "count_include_pad", 0) != 0;
     Ex count = ex_integer(lowering->exprs, 1);
     for (int i = 0; i < sweep.window.rank; i++) {
-        Ex taps = taps_before(&sweep, i, sweep.x->dims[i + 2] + (count_padding ? sweep.window.after[i]->integer : 0));
-        count = ex_mul(count, count_padding ? taps : ex_sub(taps, taps_before(&sweep, i, 0)));
+        Ex size = sweep.in.extents[i + 2];
+        Ex taps = taps_before(&sweep, i, count_padding ? ex_add(size, sweep.window.after[i]) : size);
+        count = ex_mul(count, count_padding ? taps : ex_sub(taps, taps_before(&sweep, i, ex_like(size, 0))));
     }
     Ex element = current_element(lowering, &sweep);
     Ex sum = over_window(&sweep, REDUCE_SUM, element, ex_like(element, 0));

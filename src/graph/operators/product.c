@@ -13,16 +13,16 @@ static void describe_plane(const ProductRule *rule, Step *step, Exprs *exprs, Pr
     Product *product = &step->product;
     Ex *a = product->a_variables;
     Ex *b = product->b_variables;
-    out->image = step->variables[OUT_IMAGE] = ex_variable(exprs, shape->images);
-    ProductPoint input = {.image = a[A_IMAGE] = ex_variable(exprs, shape->images), .group = a[A_GROUP]};
+    out->image = step->variables[OUT_IMAGE] = ex_variable_below(shape->images);
+    ProductPoint input = {.image = a[A_IMAGE] = ex_variable_below(shape->images), .group = a[A_GROUP]};
     ProductPoint weight = {.group = b[B_GROUP], .column = b[B_COLUMN]};
-    input.channel = a[A_CHANNEL] = ex_variable(exprs, shape->channels);
-    weight.channel = b[B_CHANNEL] = ex_variable(exprs, shape->channels);
+    input.channel = a[A_CHANNEL] = ex_variable_below(shape->channels);
+    weight.channel = b[B_CHANNEL] = ex_variable_below(shape->channels);
     for (int axis = 0; axis < shape->rank; axis++) {
         const int i = axis + 2 - shape->rank;
         product->stride[i] = shape->stride[axis];
         product->dilation[i] = shape->dilation[axis];
-        out->at[axis] = step->variables[OUT_Y + i] = ex_variable(exprs, shape->output[axis]);
+        out->at[axis] = step->variables[OUT_Y + i] = ex_variable_below(shape->output[axis]);
         weight.at[axis] = b[B_TAP_Y + i] = ex_variable(exprs, shape->taps[axis]);
         const Ex last = input_position(shape, axis, out->at[axis], weight.at[axis]);
         input.at[axis] = a[A_Y + i] = ex_variable(exprs, last->high + 1);
@@ -38,11 +38,11 @@ static void describe_matrix(const ProductRule *rule, Step *step, Exprs *exprs, P
     Ex *a = product->a_variables;
     Ex *b = product->b_variables;
     const int rank = shape->rank + 1;
-    int64_t rows[MAX_RANK] = {shape->images};
-    int64_t depth[MAX_RANK] = {};
+    Ex rows[MAX_RANK] = {shape->images};
+    Ex depth[MAX_RANK] = {};
     for (int axis = 0; axis < shape->rank; axis++) {
         rows[axis + 1] = shape->output[axis];
-        depth[axis] = shape->taps[axis];
+        depth[axis] = ex_integer(exprs, shape->taps[axis]);
     }
     depth[shape->rank] = shape->channels;
 
@@ -50,10 +50,10 @@ static void describe_matrix(const ProductRule *rule, Step *step, Exprs *exprs, P
     Ex a_row[MAX_RANK];
     Ex a_depth[MAX_RANK];
     Ex b_depth[MAX_RANK];
-    ex_unflatten(step->variables[OUT_X] = ex_variable(exprs, element_count(rank, rows)), rank, rows, out_row);
-    ex_unflatten(a[A_X] = ex_variable(exprs, element_count(rank, rows)), rank, rows, a_row);
-    ex_unflatten(a[A_CHANNEL] = ex_variable(exprs, element_count(rank, depth)), rank, depth, a_depth);
-    ex_unflatten(b[B_CHANNEL] = ex_variable(exprs, element_count(rank, depth)), rank, depth, b_depth);
+    ex_index(step->variables[OUT_X] = ex_variable_below(ex_product(exprs, rank, rows)), rank, rows, out_row);
+    ex_index(a[A_X] = ex_variable_below(ex_product(exprs, rank, rows)), rank, rows, a_row);
+    ex_index(a[A_CHANNEL] = ex_variable_below(ex_product(exprs, rank, depth)), rank, depth, a_depth);
+    ex_index(b[B_CHANNEL] = ex_variable_below(ex_product(exprs, rank, depth)), rank, depth, b_depth);
 
     out->image = out_row[0];
     ProductPoint input = {.image = a_row[0], .group = a[A_GROUP], .channel = a_depth[shape->rank]};
@@ -67,12 +67,20 @@ static void describe_matrix(const ProductRule *rule, Step *step, Exprs *exprs, P
     product->b = rule->weight(rule->context, &weight);
 }
 
-Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, int rank, const int64_t *dims,
-                     Buffer **result) {
+Domain product_domain(Lowering *lowering) {
+    const Domain out = lower_domain_of(lowering, lowering->node->outputs.at[0]);
+    return lowering->skips ? out : lower_domain(lowering, out.rank, out.dims);
+}
+
+static Ex zero_unless_live(Ex operand, const Ex *variables) {
+    return ex_select(ex_live(operand->owner, PRODUCT_RANK, variables), operand, ex_like(operand, 0));
+}
+
+Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, const Domain *domain, Buffer **result) {
     const ProductShape *shape = &rule->shape;
     Exprs *exprs = lowering->exprs;
     const int64_t taps = element_count(shape->rank, shape->taps);
-    if (element_count(rank, dims) < 0 || element_count(2, (int64_t[]){taps, shape->channels}) < 0)
+    if (element_count(domain->rank, domain->dims) < 0 || element_count(2, (int64_t[]){taps, shape->channels->high}) < 0)
         return FAIL(STOKER_UNSUPPORTED, "the product needs a tensor of more than 2^40 elements");
 
     Step *step = lower_step(lowering, STEP_PRODUCT);
@@ -81,22 +89,24 @@ Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, int
     step->rank = PRODUCT_RANK;
     for (int i = 0; i < PRODUCT_RANK; i++)
         step->variables[i] = product->a_variables[i] = product->b_variables[i] = ex_integer(exprs, 0);
-    ProductPoint out = {.group = step->variables[OUT_GROUP] = ex_variable(exprs, shape->groups)};
-    out.column = step->variables[OUT_COLUMN] = ex_variable(exprs, shape->columns);
-    product->a_variables[A_GROUP] = ex_variable(exprs, shape->groups);
-    product->b_variables[B_GROUP] = ex_variable(exprs, shape->groups);
-    product->b_variables[B_COLUMN] = ex_variable(exprs, shape->columns);
+    ProductPoint out = {.group = step->variables[OUT_GROUP] = ex_variable_below(shape->groups)};
+    out.column = step->variables[OUT_COLUMN] = ex_variable_below(shape->columns);
+    product->a_variables[A_GROUP] = ex_variable_below(shape->groups);
+    product->b_variables[B_GROUP] = ex_variable_below(shape->groups);
+    product->b_variables[B_COLUMN] = ex_variable_below(shape->columns);
     (taps > 1 && shape->rank <= 2 ? describe_plane : describe_matrix)(rule, step, exprs, &out);
+    product->a = zero_unless_live(product->a, product->a_variables);
+    product->b = zero_unless_live(product->b, product->b_variables);
 
     // Products of integers and doubles, and those with nothing to sum, are plain maps.
     Ex sum = ex_accumulator(exprs);
-    if (kind_of(type) != FLOAT || !shape->channels) {
-        sum = shape->channels ? product_as_reduction(step) : ex_constant(exprs, kind_of(type), 0);
+    if (kind_of(type) != FLOAT || !shape->channels->high) {
+        sum = shape->channels->high ? product_as_reduction(step) : ex_constant(exprs, kind_of(type), 0);
         step->kind = STEP_MAP;
     }
     step->value = rule->result(rule->context, &out, sum, step->index);
     if (!type_is_real(type)) step->value = ex_cast(step->value, type);
-    *result = buffer_create(lowering->pool, type, rank, dims);
+    *result = buffer_create(lowering->pool, type, domain->rank, domain->dims);
     PUSH(lowering->pool, step->writes, *result);
     return STOKER_OK;
 }
@@ -148,7 +158,7 @@ static Status matrix_shape(Graph *graph, Node *node) {
 
 static void batch_index(const Matrices *m, const ProductPoint *point, Ex *index) {
     const Ex position = m->shared && point->image ? point->image : point->group;
-    ex_unflatten(position, m->batch.rank, m->batch.dims, index);
+    ex_index(position, m->batch.rank, m->batch.extents, index);
 }
 
 static Ex read_matrix(const Matrices *m, int operand, const ProductPoint *point, Ex row, Ex column) {
@@ -194,27 +204,31 @@ static Status matrix_lower(Lowering *lowering, const Node *node) {
     m.a = lower_buffer(lowering, node->inputs.at[0]);
     m.b = lower_buffer(lowering, node->inputs.at[1]);
     m.c = lower_buffer(lowering, node_input(node, 2));
-    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
+    const Domain out = product_domain(lowering);
     const int inner = m.a->rank - 1 - m.transposed[0];
     assert(inner >= 0 && inner < MAX_RANK);
     m.batch = out;
     m.batch.rank -= (m.a->rank > 1) + (m.b->rank > 1);
     m.shared = element_count((int)max64(m.b->rank - 2, 0), m.b->dims) == 1;
-    const int64_t batch = element_count(m.batch.rank, out.dims);
+    const Ex batch = ex_product(lowering->exprs, m.batch.rank, out.extents), one = ex_like(batch, 1);
+    Ex channels = nullptr;
+    TRY(rule_same_dim(lower_extent(lowering, m.a, inner),
+                      lower_extent(lowering, m.b, m.b->rank > 1 ? m.b->rank - 2 + m.transposed[1] : 0),
+                      "the inner dimensions", &channels));
     const ProductShape shape = {
         .rank = 1,
-        .images = m.shared ? batch : 1,
-        .groups = m.shared ? 1 : batch,
-        .channels = m.a->dims[inner],
-        .columns = m.b->rank > 1 ? out.dims[out.rank - 1] : 1,
-        .output = {m.a->rank > 1 ? out.dims[m.batch.rank] : 1},
+        .images = m.shared ? batch : one,
+        .groups = m.shared ? one : batch,
+        .channels = channels,
+        .columns = m.b->rank > 1 ? out.extents[out.rank - 1] : one,
+        .output = {m.a->rank > 1 ? out.extents[m.batch.rank] : one},
         .taps = {1},
         .stride = {1},
         .dilation = {1},
     };
     Buffer *result = nullptr;
-    TRY(product_lower(lowering, &(ProductRule){shape, &m, matrix_input, matrix_weight, matrix_result}, m.a->type,
-                      out.rank, out.dims, &result));
+    TRY(product_lower(lowering, &(ProductRule){shape, &m, matrix_input, matrix_weight, matrix_result}, m.a->type, &out,
+                      &result));
     lower_bind(lowering, node->outputs.at[0], result);
     return STOKER_OK;
 }

@@ -8,8 +8,8 @@
 //         input(image, group, channel, position * stride + tap * dilation...) * weight(group, column, channel, tap...)
 typedef struct {
     int rank; // of the spatial axes
-    int64_t images, groups, channels, columns;
-    int64_t output[MAX_RANK], taps[MAX_RANK], stride[MAX_RANK], dilation[MAX_RANK];
+    Ex images, groups, channels, columns, output[MAX_RANK];
+    int64_t taps[MAX_RANK], stride[MAX_RANK], dilation[MAX_RANK];
 } ProductShape;
 
 // A point of the input, the weights or the sum. Each uses the fields that it has.
@@ -27,9 +27,12 @@ typedef struct {
     Ex (*result)(void *context, const ProductPoint *point, Ex sum, Ex *index);
 } ProductRule;
 
+// The domain of the node's output. Rows are numbered within its extents, which is safe only where the executor skips
+// the rest; elsewhere those are the bounds.
+Domain product_domain(Lowering *lowering);
+
 // Lowers a product into a new buffer of this type and shape.
-Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, int rank, const int64_t *dims,
-                     Buffer **result);
+Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, const Domain *out, Buffer **result);
 
 Status convolution_shape(Graph *graph, Node *node);
 Status convolution_lower(Lowering *lowering, const Node *node);

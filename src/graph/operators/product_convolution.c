@@ -7,7 +7,8 @@ typedef struct {
     Buffer *x, *w, *bias;
     Window window;
     ProductShape shape;
-    int64_t before[MAX_RANK]; // the zeros in front of each axis of x
+    int64_t channels, columns; // of a group
+    Ex before[MAX_RANK];       // the zeros in front of each axis of x
 } Convolution;
 
 // Checks what the two operators have in common, and gives the kernel's dimensions.
@@ -59,7 +60,7 @@ static Status transposed_window(Exprs *exprs, const Node *node, const Value *x, 
         const int64_t size = wanted ? wanted->integers[wanted->count - rank + (size_t)i] : 0;
         if (more < 0 || more > INT32_MAX || size < 0 || size > MAX_ELEMENTS)
             return FAIL(STOKER_INVALID, "output_padding or output_shape is out of range");
-        const Ex spread = ex_times(rule_adopt(exprs, x->dims[i + 2]), window->stride[i]);
+        const Ex spread = ex_times(ex_import(exprs, x->dims[i + 2]), window->stride[i]);
         const Ex full = ex_plus(spread, window_span(window, i) - window->stride[i] + more);
         if (wanted || padding == PADDING_SAME_UPPER || padding == PADDING_SAME_LOWER) {
             window->output[i] = wanted ? ex_integer(exprs, size) : spread;
@@ -107,18 +108,26 @@ static Status begin(Lowering *lowering, const Node *node, WindowReader *read, Co
     *c = (Convolution){lowering, lower_buffer(lowering, node->inputs.at[0]), lower_buffer(lowering, node->inputs.at[1]),
                        lower_buffer(lowering, node_input(node, 2))};
     TRY(read(lowering->exprs, node, node->inputs.at[0], c->w->dims + 2, &c->window));
+    TRY(rule_fixed(c->w, axes_from(0, c->w->rank)));
     const int64_t groups = node_integer(node, "group", 1);
-    c->shape = (ProductShape){c->window.rank, c->x->dims[0], groups, c->x->dims[1] / groups};
+    c->channels = read == window_read ? c->w->dims[1] : c->w->dims[0] / groups;
+    c->shape = (ProductShape){c->window.rank, product_domain(lowering).extents[0], ex_integer(lowering->exprs, groups),
+                              ex_integer(lowering->exprs, c->channels)};
     return STOKER_OK;
+}
+
+static void set_columns(Convolution *c, int64_t all) {
+    c->columns = all / c->shape.groups->integer;
+    c->shape.columns = ex_integer(c->lowering->exprs, c->columns);
 }
 
 static Ex padded_input(void *context, const ProductPoint *point) {
     const Convolution *c = context;
-    Ex index[MAX_RANK] = {point->image, ex_add(ex_times(point->group, c->shape.channels), point->channel)};
+    Ex index[MAX_RANK] = {point->image, ex_add(ex_times(point->group, c->channels), point->channel)};
     Ex inside = ex_integer(c->lowering->exprs, 1);
     for (int i = 0; i < c->shape.rank; i++) {
-        index[i + 2] = ex_plus(point->at[i], -c->before[i]);
-        inside = ex_and(inside, ex_within(index[i + 2], c->x->dims[i + 2]));
+        index[i + 2] = ex_sub(point->at[i], c->before[i]);
+        inside = ex_and(inside, ex_inside(index[i + 2], lower_extent(c->lowering, c->x, i + 2)));
     }
     const Ex value = lower_read(c->lowering, c->x, index);
     return ex_select(inside, value, ex_like(value, 0));
@@ -131,7 +140,7 @@ static Ex add_bias(const Convolution *c, Ex value, Ex channel) {
 static Ex plain_sum(void *context, const ProductPoint *point, Ex sum, Ex *index) {
     const Convolution *c = context;
     index[0] = point->image;
-    index[1] = ex_add(ex_times(point->group, c->shape.columns), point->column);
+    index[1] = ex_add(ex_times(point->group, c->columns), point->column);
     for (int i = 0; i < c->shape.rank; i++) index[i + 2] = point->at[i];
     return sum;
 }
@@ -143,7 +152,7 @@ static Ex biased_sum(void *context, const ProductPoint *point, Ex sum, Ex *index
 
 static Ex forward_weight(void *context, const ProductPoint *point) {
     const Convolution *c = context;
-    Ex index[MAX_RANK] = {ex_add(ex_times(point->group, c->shape.columns), point->column), point->channel};
+    Ex index[MAX_RANK] = {ex_add(ex_times(point->group, c->columns), point->column), point->channel};
     for (int i = 0; i < c->shape.rank; i++) index[i + 2] = point->at[i];
     return lower_read(c->lowering, c->w, index);
 }
@@ -151,18 +160,18 @@ static Ex forward_weight(void *context, const ProductPoint *point) {
 Status convolution_lower(Lowering *lowering, const Node *node) {
     Convolution c;
     TRY(begin(lowering, node, window_read, &c));
-    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
-    c.shape.columns = out.dims[1] / c.shape.groups;
+    const Domain out = product_domain(lowering);
+    set_columns(&c, out.dims[1]);
     for (int i = 0; i < c.shape.rank; i++) {
-        c.shape.output[i] = out.dims[i + 2];
+        c.shape.output[i] = out.extents[i + 2];
         c.shape.taps[i] = c.window.kernel[i];
         c.shape.stride[i] = c.window.stride[i];
         c.shape.dilation[i] = c.window.dilation[i];
-        c.before[i] = c.window.before[i]->integer;
+        c.before[i] = c.window.before[i];
     }
     Buffer *result = nullptr;
-    TRY(product_lower(lowering, &(ProductRule){c.shape, &c, padded_input, forward_weight, biased_sum}, c.x->type,
-                      out.rank, out.dims, &result));
+    TRY(product_lower(lowering, &(ProductRule){c.shape, &c, padded_input, forward_weight, biased_sum}, c.x->type, &out,
+                      &result));
     lower_bind(lowering, node->outputs.at[0], result);
     return STOKER_OK;
 }
@@ -174,7 +183,7 @@ static Ex phase_weight(void *context, const ProductPoint *point) {
     const int64_t filters = c->w->dims[1];
     Ex phase[MAX_RANK];
     ex_unflatten(ex_divide_by(point->column, filters), c->shape.rank, c->window.stride, phase);
-    Ex index[MAX_RANK] = {ex_add(ex_times(point->group, c->shape.channels), point->channel),
+    Ex index[MAX_RANK] = {ex_add(ex_times(point->group, c->channels), point->channel),
                           ex_modulo_by(point->column, filters)};
     Ex exists = ex_integer(c->lowering->exprs, 1);
     for (int i = 0; i < c->shape.rank; i++) {
@@ -191,32 +200,35 @@ static Ex phase_weight(void *context, const ProductPoint *point) {
 Status transposed_convolution_lower(Lowering *lowering, const Node *node) {
     Convolution c;
     TRY(begin(lowering, node, transposed_window, &c));
-    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
+    const Domain out = product_domain(lowering);
     const int64_t filters = c.w->dims[1];
     const int64_t channels = element_count(2, (int64_t[]){element_count(c.shape.rank, c.window.stride), out.dims[1]});
     if (channels < 0) return FAIL(STOKER_UNSUPPORTED, "the strides are too large");
-    c.shape.columns = channels / c.shape.groups;
+    set_columns(&c, channels);
 
-    int64_t dims[MAX_RANK] = {out.dims[0], channels};
+    Ex extents[MAX_RANK] = {out.extents[0], ex_integer(lowering->exprs, channels)};
     Ex index[MAX_RANK] = {out.index[0]};
     Ex phase[MAX_RANK];
     for (int i = 0; i < c.shape.rank; i++) {
         const int64_t stride = c.window.stride[i];
-        const int64_t cut = c.window.before[i]->integer;
+        int64_t cut = 0;
+        if (!ex_known(c.window.before[i], &cut)) TRY(rule_fixed(c.x, axes_from(2, out.rank)));
         const Ex position = ex_plus(out.index[i + 2], cut % stride);
         index[i + 2] = ex_divide_by(position, stride);
         phase[i] = ex_modulo_by(position, stride);
-        dims[i + 2] = c.shape.output[i] = (position->high / stride) + 1;
+        extents[i + 2] = c.shape.output[i] =
+            ex_divide_by(ex_plus(out.extents[i + 2], (cut % stride) + stride - 1), stride);
         c.shape.taps[i] = ceil_div(window_span(&c.window, i), stride);
         c.shape.stride[i] = c.shape.dilation[i] = 1;
-        c.before[i] = c.shape.taps[i] - 1 - (cut / stride);
+        c.before[i] = ex_integer(lowering->exprs, c.shape.taps[i] - 1 - (cut / stride));
     }
     Buffer *phases = nullptr;
-    TRY(product_lower(lowering, &(ProductRule){c.shape, &c, padded_input, phase_weight, plain_sum}, c.x->type, out.rank,
-                      dims, &phases));
+    const Domain phased = lower_domain_over(out.rank, extents);
+    TRY(product_lower(lowering, &(ProductRule){c.shape, &c, padded_input, phase_weight, plain_sum}, c.x->type, &phased,
+                      &phases));
     const Ex column = ex_add(ex_times(ex_flatten(lowering->exprs, c.shape.rank, phase, c.window.stride), filters),
                              ex_modulo_by(out.index[1], filters));
-    index[1] = ex_add(ex_times(ex_divide_by(out.index[1], filters), c.shape.columns), column);
+    index[1] = ex_add(ex_times(ex_divide_by(out.index[1], filters), c.columns), column);
     lower_define(lowering, node->outputs.at[0], &out, add_bias(&c, lower_read(lowering, phases, index), out.index[1]));
     return STOKER_OK;
 }

@@ -49,7 +49,7 @@ static Status shape_expand(Graph *graph, Node *node) {
 
 static Status lower_expand(Lowering *lowering, const Node *node) {
     // The shape can be known without this input, which must then still be checked against it.
-    TRY(rule_need_integers(lowering, node->inputs.at[1], &(Integers){}));
+    if (!rule_list(lowering->exprs, node->inputs.at[1], &(ExList){})) return rule_not_constant(node->inputs.at[1]);
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     lower_define(lowering, node->outputs.at[0], &out,
                  lower_read_broadcast(lowering, rule_input(lowering, 0), out.rank, out.index));
@@ -79,7 +79,9 @@ static Status lower_tile(Lowering *lowering, const Node *node) {
     const Buffer *x = rule_input(lowering, 0);
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     Ex index[MAX_RANK];
-    for (int i = 0; i < out.rank; i++) index[i] = ex_modulo_by(out.index[i], x->dims[i]);
+    for (int i = 0; i < out.rank; i++)
+        index[i] =
+            out.extents[i] == x->extents[i] ? out.index[i] : ex_wrapped(out.index[i], lower_extent(lowering, x, i));
     return define_as_read(lowering, &out, index);
 }
 
@@ -102,6 +104,7 @@ static Status divide_dim(Ex *dim, int64_t divisor) {
     if (ex_known(*dim, nullptr) && (*dim)->integer % divisor)
         return FAIL(STOKER_INVALID, "a dimension of %" PRId64 " is not a multiple of %" PRId64, (*dim)->integer,
                     divisor);
+    ex_assume(ex_not(ex_modulo_by(*dim, divisor)));
     *dim = ex_divide_by(*dim, divisor);
     return STOKER_OK;
 }
@@ -124,6 +127,7 @@ static Status shape_blocks(Graph *graph, Node *node) {
 static Status lower_depth_to_space(Lowering *lowering, const Node *node) {
     int mode = MODE_DCR;
     TRY(read_mode(node, &mode));
+    TRY(rule_fixed(rule_input(lowering, 0), axes_from(1, 2)));
     const int64_t block = node_integer(node, "blocksize", 0);
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     Ex row = ex_times(ex_modulo_by(out.index[2], block), block);
@@ -137,6 +141,7 @@ static Status lower_depth_to_space(Lowering *lowering, const Node *node) {
 static Status lower_space_to_depth(Lowering *lowering, const Node *node) {
     int mode = MODE_DCR;
     TRY(read_mode(node, &mode));
+    TRY(rule_fixed(rule_input(lowering, 0), axes_from(1, 2)));
     const int64_t block = node_integer(node, "blocksize", 0);
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     const int64_t inner = mode == MODE_DCR ? out.dims[1] / (block * block) : block * block;

@@ -58,8 +58,8 @@ static Ex reduce(const Node *node, const Fold *fold, Buffer *buffer) {
     }
     // The extreme of no integers is the end of their own type's range.
     Ex result = fold_reduce(fold, (Reduction)variant, x);
-    return fold->size == 0 && x->kind == INTEGER ? ex_clamp(result, type_min(buffer->type), type_max(buffer->type))
-                                                 : result;
+    return fold->size->low <= 0 && x->kind == INTEGER ? ex_clamp(result, type_min(buffer->type), type_max(buffer->type))
+                                                      : result;
 }
 
 static Status lower_over(Lowering *lowering, const Node *node, AxisSet axes) {
@@ -126,7 +126,9 @@ static Status lower_position(Lowering *lowering, const Node *node) {
     TRY(read_axis(node, &axes));
     Buffer *x = rule_input(lowering, 0);
     const Fold fold = fold_begin(lowering, x, axes);
-    if (fold.size == 0) return FAIL(STOKER_INVALID, "the axis is empty, so it has no extreme");
+    if (!fold.size->high) return FAIL(STOKER_INVALID, "the axis is empty, so it has no extreme");
+    ex_assume(ex_or(ex_less(ex_like(fold.size, 0), fold.size),
+                    ex_not(ex_product(lowering->exprs, x->rank, fold.result.extents))));
     Buffer *extreme = fold_extreme(lowering, x, axes, (Reduction)node->op->variant);
     return define_reduced(&fold, fold_position(&fold, extreme, node_integer(node, "select_last_index", 0) != 0));
 }

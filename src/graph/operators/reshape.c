@@ -15,12 +15,6 @@ static Status unknown_shape(Graph *graph, Node *node, int rank) {
     return STOKER_OK;
 }
 
-static Status lower_reshape(Lowering *lowering, const Node *node) {
-    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
-    lower_bind(lowering, node->outputs.at[0], rule_reshape(lowering, rule_input(lowering, 0), out.rank, out.dims));
-    return STOKER_OK;
-}
-
 // A product of dimensions, as a number times factors that are not known.
 enum { MAX_FACTORS = 32 };
 typedef struct {
@@ -64,12 +58,49 @@ static bool cancel(Factors *product, Ex factor) {
     return false;
 }
 
+static bool same_product(int count, const Ex *dims, int other_count, const Ex *other) {
+    Factors a = factors_of(count, dims, -1);
+    const Factors b = factors_of(other_count, other, -1);
+    bool same = !a.too_large && !b.too_large && a.number == b.number && a.count == b.count;
+    for (int i = 0; same && i < b.count; i++) same = cancel(&a, b.at[i]);
+    return same;
+}
+
+// Each run of axes with equal products is converted on its own, so an axis that is left alone stays a plain variable.
+// Where the formulas do not show such a run, all that is left is one.
+Buffer *rule_reshape(Lowering *lowering, Buffer *buffer, Domain out) {
+    Exprs *exprs = lowering->exprs;
+    Ex given[MAX_RANK], index[MAX_RANK];
+    for (int i = 0; i < buffer->rank; i++) {
+        given[i] = lower_extent(lowering, buffer, i);
+        index[i] = ex_integer(exprs, 0);
+    }
+    for (int from = 0, to = 0; from < buffer->rank && to < out.rank;) {
+        const Ex *source = given + from, *target = out.extents + to;
+        int taken = 1, made = 1;
+        while (!same_product(taken, source, made, target) && (from + taken < buffer->rank || to + made < out.rank)) {
+            const bool shorter = ex_product(exprs, taken, source)->high < ex_product(exprs, made, target)->high;
+            ++*(to + made == out.rank || (shorter && from + taken < buffer->rank) ? &taken : &made);
+        }
+        ex_index(ex_position(exprs, made, out.index + to, target), taken, source, index + from);
+        from += taken;
+        to += made;
+    }
+    return lower_map(lowering, buffer->type, &out, lower_read(lowering, buffer, index));
+}
+
+static Status lower_reshape(Lowering *lowering, const Node *node) {
+    const Value *y = node->outputs.at[0];
+    lower_bind(lowering, y, rule_reshape(lowering, rule_input(lowering, 0), lower_domain_of(lowering, y)));
+    return STOKER_OK;
+}
+
 // Null when the divisor's unknown factors do not cancel.
 static Ex quotient(Exprs *exprs, Factors total, const Factors *divisor) {
     if (total.too_large || divisor->too_large || divisor->number <= 0) return nullptr;
     for (int i = 0; i < divisor->count; i++)
         if (!cancel(&total, divisor->at[i])) return nullptr;
-    Ex unknown = rule_product(exprs, total.count, total.at);
+    Ex unknown = ex_product(exprs, total.count, total.at);
     if (total.number % divisor->number == 0) return ex_times(unknown, total.number / divisor->number);
     return total.count ? ex_divide_by(ex_times(unknown, total.number), divisor->number) : nullptr;
 }
@@ -88,9 +119,14 @@ static Status fit_elements(Graph *graph, const Value *x, int rank, Ex *dims, int
                         value_text(graph->pool, &wanted));
         }
     }
-    if (free_axis < 0) return STOKER_OK;
-    Ex rest = quotient(graph->exprs, total, &given);
-    dims[free_axis] = rest ? rest : ex_symbol(graph->exprs, nullptr);
+    const Ex count = ex_product(graph->exprs, x->rank, x->dims);
+    if (free_axis >= 0) {
+        dims[free_axis] = ex_like(count, 1);
+        const Ex others = ex_product(graph->exprs, rank, dims), rest = quotient(graph->exprs, total, &given);
+        const bool bounded = ex_is_bounded(count) && ex_is_bounded(others) && others->high > 0;
+        dims[free_axis] = rest ? rest : bounded ? ex_div(count, others) : ex_symbol(graph->exprs, nullptr);
+    }
+    if (!same_product(x->rank, x->dims, rank, dims)) ex_assume(ex_equal(count, ex_product(graph->exprs, rank, dims)));
     return STOKER_OK;
 }
 
@@ -115,6 +151,10 @@ static Status shape_reshape(Graph *graph, Node *node) {
             dims[i] = ex_symbol(graph->exprs, nullptr); // it may turn out to be -1
         } else {
             TRY(rule_size(dims[i]));
+            // A 0 would copy the input's dimension. Of an empty tensor, that is never what a computed size meant.
+            if (!ex_known(dims[i], nullptr))
+                ex_assume(
+                    ex_or(ex_less(ex_like(dims[i], 0), dims[i]), ex_not(ex_product(graph->exprs, x->rank, x->dims))));
         }
     }
     TRY(fit_elements(graph, x, rank, dims, free_axis));
@@ -126,8 +166,8 @@ static Status shape_flatten(Graph *graph, Node *node) {
     const int64_t given = node_integer(node, "axis", 1);
     int axis = x->rank;
     if (given != x->rank) TRY(rule_axis(given, x->rank, &axis));
-    Ex outer = rule_product(graph->exprs, axis, x->dims);
-    return same_elements(node, 2, (Ex[]){outer, rule_product(graph->exprs, x->rank - axis, x->dims + axis)});
+    Ex outer = ex_product(graph->exprs, axis, x->dims);
+    return same_elements(node, 2, (Ex[]){outer, ex_product(graph->exprs, x->rank - axis, x->dims + axis)});
 }
 
 static Status shape_squeeze(Graph *graph, Node *node) {
@@ -136,8 +176,10 @@ static Status shape_squeeze(Graph *graph, Node *node) {
     Integers axes;
     AxisSet set = 0;
     TRY(rule_type(listed, INDEX_TYPES));
-    if (!rule_integers(graph->exprs, listed, &axes) || (!listed && !value_known_shape(x, nullptr)))
+    if (!rule_integers(graph->exprs, listed, &axes) || (!listed && !value_is_bounded(x)))
         return unknown_shape(graph, node, -1);
+    for (int i = 0; !listed && i < x->rank; i++)
+        if (!ex_known(x->dims[i], nullptr)) ex_assume(ex_not(ex_equal(x->dims[i], ex_like(x->dims[i], 1))));
     TRY(rule_axes(axes, x->rank, nullptr, &set));
     Ex dims[MAX_RANK];
     int rank = 0;
@@ -146,6 +188,8 @@ static Status shape_squeeze(Graph *graph, Node *node) {
             dims[rank++] = x->dims[i];
         else if (ex_known(x->dims[i], nullptr) && !ex_is(x->dims[i], 1))
             return FAIL(STOKER_INVALID, "axis %d has size %" PRId64 "; expected 1", i, x->dims[i]->integer);
+        else
+            ex_assume(ex_equal(x->dims[i], ex_like(x->dims[i], 1)));
     }
     return same_elements(node, rank, dims);
 }

@@ -69,7 +69,15 @@ typedef struct {
 // The product is rounded to float32 first, as exporters expect: 10 elements at a scale of 0.7 become 7.
 static Ex scaled_size(Ex size, float scale) {
     if (scale == floorf(scale) && scale <= (float)INT16_MAX) return ex_times(size, (int64_t)scale);
-    if (!ex_known(size, nullptr)) return ex_symbol(size->owner, nullptr);
+    if (!ex_known(size, nullptr)) {
+        // A half or a quarter of a size that it divides is the ratio of the two sizes, as resize_varying_axis() needs.
+        const float divisor = 1 / scale;
+        if (!ex_is_bounded(size) || divisor > (float)INT16_MAX || divisor != exp2f(roundf(log2f(divisor))) ||
+            divisor < 1)
+            return ex_symbol(size->owner, nullptr);
+        ex_assume(ex_not(ex_modulo_by(size, (int64_t)divisor)));
+        return ex_divide_by(size, (int64_t)divisor);
+    }
     const double exact = (double)size->integer * scale;
     return ex_integer(size->owner, real_to_integer(exact < 0x1p24 ? (float)exact : exact));
 }
@@ -136,7 +144,7 @@ static Status read_target(Exprs *exprs, const Node *node, Target *target) {
     TRY(check_list(scales, REAL_TYPES, target->count));
     TRY(check_list(sizes, INDEX_TYPES, target->count));
     for (int i = 0; i < x->rank; i++) {
-        target->dims[i] = rule_adopt(exprs, x->dims[i]);
+        target->dims[i] = ex_import(exprs, x->dims[i]);
         target->stretches[i] = (Stretch){.stretched = 1, .original = 1, .end = 1};
     }
     ExList list;
@@ -177,12 +185,12 @@ typedef struct {
 } Partial;
 
 static Partial partial_of(Lowering *lowering, Buffer *buffer) {
-    const Domain domain = lower_domain(lowering, buffer->rank, buffer->dims);
+    const Domain domain = lower_domain_like(lowering, buffer);
     return (Partial){lowering, domain, lower_read(lowering, buffer, domain.index), 1};
 }
 
 static Ex value_at(const Partial *partial, int axis, Ex position) {
-    Ex inside = ex_clamp(position, 0, partial->domain.dims[axis] - 1);
+    Ex inside = ex_nearest_inside(position, partial->domain.extents[axis]);
     return ex_substitute(partial->value, 1, &partial->domain.index[axis], &inside);
 }
 
@@ -233,7 +241,47 @@ static void resize_axis(Partial *partial, int axis, const Method *method, const 
     partial->value = value;
     partial->domain.index[axis] = position;
     partial->domain.dims[axis] = stretch->output;
+    partial->domain.extents[axis] = ex_limit(position);
     partial->taps *= samples.taps;
+}
+
+// Tables cannot serve sizes that vary, so the common methods have formulas too. A position is `place` / `unit`.
+static Status resize_varying_axis(Partial *partial, int axis, const Method *method, Ex output) {
+    const Coordinates rule = method->coordinates;
+    const Partial from = *partial;
+    const Ex input = from.domain.extents[axis], zero = ex_like(input, 0), one = ex_like(input, 1);
+    if (method->mode == RESIZE_CUBIC || method->antialias || rule == TF_CROP_AND_RESIZE)
+        return FAIL(STOKER_UNSUPPORTED, "with this method, axis %d must have the same size in every run", axis);
+    ex_assume(ex_or(ex_less(zero, input), ex_not(output)));
+    domain_set_axis(&partial->domain, axis, output);
+    const Ex at = partial->domain.index[axis], halves = ex_mul(ex_plus(ex_times(at, 2), 1), input);
+    Ex place = ex_sub(halves, output), unit = ex_times(output, 2);
+    if (rule == PYTORCH_HALF_PIXEL) place = ex_select(ex_less(one, output), place, zero);
+    if (rule == ASYMMETRIC) place = ex_sub(halves, input);
+    if (rule == TF_HALF_PIXEL_FOR_NN) place = halves;
+    if (rule == ALIGN_CORNERS) {
+        place = ex_times(ex_mul(at, ex_plus(input, -1)), 2);
+        unit = ex_plus(unit, -2);
+    }
+    place = ex_max(place, zero);
+    unit = ex_max(unit, ex_like(unit, 2));
+    if (method->mode == RESIZE_NEAREST) {
+        const Ex half = ex_divide_by(unit, 2), almost = ex_plus(unit, -1);
+        const Ex nudges[] = {[ROUND_PREFER_FLOOR] = ex_plus(half, -1),
+                             [ROUND_PREFER_CEIL] = half,
+                             [ROUND_FLOOR] = zero,
+                             [ROUND_CEIL] = almost,
+                             [FLOOR_IF_ENLARGING] = ex_select(ex_less(output, input), almost, zero)};
+        partial->value = value_at(&from, axis, ex_div(ex_add(place, nudges[method->rounding]), unit));
+        return STOKER_OK;
+    }
+    const Kind kind = from.value->kind;
+    const Ex below = ex_div(place, unit),
+             weight = ex_div(ex_convert(ex_wrapped(place, unit), kind), ex_convert(unit, kind));
+    partial->value = ex_add(ex_mul(ex_sub(ex_like(weight, 1), weight), value_at(&from, axis, below)),
+                            ex_mul(weight, value_at(&from, axis, ex_plus(below, 1))));
+    partial->taps *= 2;
+    return STOKER_OK;
 }
 
 static bool changes_nothing(const Stretch *stretch) {
@@ -255,6 +303,13 @@ static Status lower_resize(Lowering *lowering, const Node *node) {
     if (rounded) partial.value = ex_convert(partial.value, DOUBLE);
     for (int axis = 0; axis < x->rank; axis++) {
         Stretch *stretch = &target.stretches[axis];
+        const Ex output = target.dims[axis];
+        if (x->extents[axis] || !ex_known(output, nullptr)) {
+            const bool same = output == ex_import(lowering->exprs, node->inputs.at[0]->dims[axis]) &&
+                              stretch->start == 0 && stretch->end == 1;
+            if (!same) TRY(resize_varying_axis(&partial, axis, &method, output));
+            continue;
+        }
         stretch->input = x->dims[axis];
         stretch->output = target.dims[axis]->integer;
         if (changes_nothing(stretch)) continue;

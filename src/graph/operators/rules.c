@@ -85,10 +85,12 @@ Status rule_tensor(const Value *input, unsigned types, int rank) {
 }
 
 Status rule_single(const Value *input) {
-    for (int i = 0; input && i < input->rank; i++)
+    for (int i = 0; input && i < input->rank; i++) {
         if (ex_known(input->dims[i], nullptr) && !ex_is(input->dims[i], 1))
             return FAIL(STOKER_INVALID, "input '%s' has a dimension of %" PRId64 "; expected one element", input->name,
                         input->dims[i]->integer);
+        ex_assume(ex_equal(input->dims[i], ex_like(input->dims[i], 1)));
+    }
     return STOKER_OK;
 }
 
@@ -109,6 +111,7 @@ Status rule_size(Ex dim) {
 Status rule_same_dim(Ex a, Ex b, const char *what, Ex *merged) {
     if (ex_known(a, nullptr) && ex_known(b, nullptr) && a->integer != b->integer)
         return FAIL(STOKER_INVALID, "%s differ: %" PRId64 " and %" PRId64, what, a->integer, b->integer);
+    ex_assume(ex_equal(a, b));
     if (merged) *merged = ex_known(b, nullptr) ? b : a;
     return STOKER_OK;
 }
@@ -118,7 +121,7 @@ static Status broadcast_dim(Ex a, Ex b, Ex *result) {
         *result = a;
     else if (ex_is(a, 1))
         *result = b;
-    else if (ex_known(a, nullptr) || ex_known(b, nullptr))
+    else if (ex_known(a, nullptr) || ex_known(b, nullptr) || (ex_is_bounded(a) && ex_is_bounded(b)))
         return rule_same_dim(a, b, "dimensions that must broadcast", result);
     else
         *result = ex_symbol(a->owner, nullptr); // either may turn out to be 1
@@ -139,13 +142,11 @@ Status rule_broadcast(int *rank, Ex *dims, int other_rank, const Ex *other) {
     return STOKER_OK;
 }
 
-Ex rule_product(Exprs *exprs, int count, const Ex *dims) {
-    Ex product = ex_integer(exprs, 1);
-    for (int i = 0; i < count; i++) product = ex_mul(product, dims[i]);
-    return product;
+Ex rule_measured(Ex most) {
+    if (most->high <= 0) return ex_like(most, 0);
+    return ex_symbol_within(most->owner, nullptr, 0,
+                            ex_is_bounded(most) ? min64(most->high, MAX_ELEMENTS) : MAX_ELEMENTS);
 }
-
-Ex rule_adopt(Exprs *exprs, Ex e) { return ex_known(e, nullptr) ? ex_integer(exprs, e->integer) : e; }
 
 // The number of elements of an integer tensor whose content is known, else -1.
 static int64_t known_count(const Value *input) {
@@ -160,7 +161,7 @@ bool rule_list(Exprs *exprs, const Value *input, ExList *list) {
     const int64_t count = input ? known_count(input) : 0;
     for (int64_t i = 0; i < count; i++) {
         Ex element = input->data ? ex_integer(exprs, element_integer(input->type, input->data, i))
-                                 : rule_adopt(exprs, input->elements[i]);
+                                 : ex_import(exprs, input->elements[i]);
         PUSH(exprs_pool(exprs), *list, element);
     }
     return count >= 0;
@@ -238,32 +239,29 @@ Status rule_not_constant(const Value *input) {
                 input->name);
 }
 
+Ex rule_choose(Ex position, int count, const Ex *choices) {
+    Ex chosen = ex_import(position->owner, choices[count - 1]);
+    for (int i = count - 2; i >= 0; i--)
+        chosen = ex_select(ex_equal(position, ex_like(position, i)), ex_import(position->owner, choices[i]), chosen);
+    return chosen;
+}
+
 Ex rule_read_single(Lowering *lowering, Buffer *buffer) {
     Ex index[MAX_RANK];
     for (int i = 0; i < buffer->rank; i++) index[i] = ex_integer(lowering->exprs, 0);
     return lower_read(lowering, buffer, index);
 }
 
-// Each run of axes with equal products is converted on its own, so an axis that is left alone stays a plain variable.
-Buffer *rule_reshape(Lowering *lowering, Buffer *buffer, int rank, const int64_t *dims) {
-    const Domain out = lower_domain(lowering, rank, dims);
-    Ex index[MAX_RANK];
-    for (int i = 0; i < buffer->rank; i++) index[i] = ex_integer(lowering->exprs, 0);
-    for (int from = 0, to = 0; from < buffer->rank && to < rank;) {
-        const int first_from = from;
-        const int first_to = to;
-        int64_t from_size = buffer->dims[from++];
-        int64_t to_size = dims[to++];
-        while (from_size != to_size) {
-            if (from_size < to_size)
-                from_size *= buffer->dims[from++];
-            else
-                to_size *= dims[to++];
-        }
-        Ex position = ex_flatten(lowering->exprs, to - first_to, out.index + first_to, dims + first_to);
-        ex_unflatten(position, from - first_from, buffer->dims + first_from, index + first_from);
-    }
-    return lower_map(lowering, buffer->type, &out, lower_read(lowering, buffer, index));
+Buffer *rule_copy(Lowering *lowering, Buffer *buffer) {
+    const Domain all = lower_domain_like(lowering, buffer);
+    return lower_map(lowering, buffer->type, &all, lower_read(lowering, buffer, all.index));
+}
+
+Status rule_fixed(const Buffer *buffer, AxisSet axes) {
+    for (int i = 0; buffer && i < buffer->rank; i++)
+        if (has_axis(axes, i) && buffer->extents[i])
+            return FAIL(STOKER_UNSUPPORTED, "axis %d of an input must have the same size in every run", i);
+    return STOKER_OK;
 }
 
 Buffer *rule_real_table(Lowering *lowering, Kind kind, int rank, const int64_t *dims, const double *values) {

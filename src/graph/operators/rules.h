@@ -62,16 +62,13 @@ Status rule_setting(const Value *model, const Value *input);
 
 // Refuses a dimension that is known to be negative or above MAX_ELEMENTS.
 Status rule_size(Ex dim);
-// Refuses two dimensions that are known to differ; `what` names them, as in "the channels of the input and the
-// weights". `*merged`, if asked for, is the better known of the two.
+// Refuses two dimensions that are known to differ, and else assumes that they do not; `what` names them, as in "the
+// channels of the input and the weights". `*merged`, if asked for, is the better known of the two.
 Status rule_same_dim(Ex a, Ex b, const char *what, Ex *merged);
 // Widens the shape in `*rank` and `dims` by NumPy's broadcasting with another. Start from rank 0.
 Status rule_broadcast(int *rank, Ex *dims, int other_rank, const Ex *other);
-// The product of some dimensions.
-Ex rule_product(Exprs *exprs, int count, const Ex *dims);
-
-// A constant as one of `exprs`; anything else is returned as it is.
-Ex rule_adopt(Exprs *exprs, Ex e);
+// A dimension that the data decides, up to `most`. The `lower` rule gives it to lower_measure().
+Ex rule_measured(Ex most);
 
 // Whether the elements of an integer tensor are known, as constants or in terms of dimensions, and then the elements.
 // A null input gives an empty list.
@@ -103,10 +100,15 @@ Status rule_not_constant(const Value *input);
 static inline Buffer *rule_input(Lowering *lowering, size_t i) {
     return lower_buffer(lowering, node_input(lowering->node, i));
 }
+// The one of `choices` at `position`.
+Ex rule_choose(Ex position, int count, const Ex *choices);
 // The only element of a buffer.
 Ex rule_read_single(Lowering *lowering, Buffer *buffer);
-// The elements of `buffer`, in row-major order, in another shape. It must not be empty.
-Buffer *rule_reshape(Lowering *lowering, Buffer *buffer, int rank, const int64_t *dims);
+// The elements of `buffer`, in row-major order, in the shape of `out`. It must not be empty.
+Buffer *rule_reshape(Lowering *lowering, Buffer *buffer, Domain out);
+Buffer *rule_copy(Lowering *lowering, Buffer *buffer);
+// "Unsupported" if the size of one of these axes varies.
+Status rule_fixed(const Buffer *buffer, AxisSet axes);
 // A constant of `values`, rounded to a real kind.
 Buffer *rule_real_table(Lowering *lowering, Kind kind, int rank, const int64_t *dims, const double *values);
 // The type in which partial results are kept: float16 would lose range and precision.

@@ -10,10 +10,17 @@ enum { FLOAT32_TYPE = 1U << STOKER_FLOAT32 };
 // Accepts null, for an omitted input.
 static Status check_single(const Value *input, unsigned types) {
     TRY(rule_type(input, types));
-    for (int i = 0; input && i < input->rank; i++)
-        if (ex_known(input->dims[i], nullptr) && !ex_is(input->dims[i], 1))
-            return FAIL(STOKER_INVALID, "input '%s' must hold one number", input->name);
-    return STOKER_OK;
+    return rule_single(input);
+}
+
+// The steps work on whole buffers, so one whose size varies gets `filler` wherever it has nothing.
+static Buffer *filled(Lowering *lowering, Buffer *buffer, double filler) {
+    if (!buffer_varies(buffer)) return buffer;
+    const Domain all = lower_domain(lowering, buffer->rank, buffer->dims);
+    Ex value = lower_read(lowering, buffer, all.index), inside = ex_integer(lowering->exprs, 1);
+    for (int i = 0; i < all.rank; i++)
+        inside = ex_and(inside, ex_less(all.index[i], lower_extent(lowering, buffer, i)));
+    return lower_map(lowering, buffer->type, &all, ex_select(inside, value, ex_like(value, filler)));
 }
 
 // Settings for the rows along the last axis of `rows`.
@@ -58,8 +65,10 @@ static Status shape_top_k(Graph *graph, Node *node) {
     ExList given;
     Ex dims[MAX_RANK];
     for (int i = 0; i < x->rank; i++) dims[i] = x->dims[i];
-    dims[axis] = rule_list(graph->exprs, k, &given) ? given.at[0] : ex_symbol(graph->exprs, nullptr);
-    if (dims[axis]->high < 0 || dims[axis]->low > x->dims[axis]->high)
+    dims[axis] = rule_list(graph->exprs, k, &given) ? given.at[0] : rule_measured(x->dims[axis]);
+    const Ex no_rows = ex_not(ex_product(graph->exprs, x->rank, dims));
+    ex_assume(ex_or(no_rows, ex_not(ex_less(x->dims[axis], dims[axis]))));
+    if (dims[axis]->high < 0 || (dims[axis]->low > x->dims[axis]->high && !ex_is(no_rows, 1)))
         return FAIL(STOKER_INVALID, "K is %s, and the axis has %s elements", ex_text(graph->pool, dims[axis]),
                     ex_text(graph->pool, x->dims[axis]));
     rule_output(node_output(node, 0), x->type, x->rank, dims);
@@ -71,7 +80,7 @@ static Status shape_top_k(Graph *graph, Node *node) {
 static Buffer *exchange_with_last(Lowering *lowering, Buffer *from, int axis, Type type) {
     const int last = from->rank - 1;
     if (axis == last && type == from->type) return from;
-    const Domain source = lower_domain(lowering, from->rank, from->dims);
+    const Domain source = lower_domain_like(lowering, from);
     Domain exchanged = source;
     exchanged.dims[axis] = source.dims[last];
     exchanged.dims[last] = source.dims[axis];
@@ -83,15 +92,24 @@ static Buffer *exchange_with_last(Lowering *lowering, Buffer *from, int axis, Ty
 static Status lower_top_k(Lowering *lowering, const Node *node) {
     static const Type computed_as[] = {[INTEGER] = STOKER_INT64, [FLOAT] = STOKER_FLOAT32, [DOUBLE] = STOKER_FLOAT64};
     Buffer *x = lower_buffer(lowering, node->inputs.at[0]);
-    Integers k;
     int axis = 0;
-    TRY(rule_need_integers(lowering, node->inputs.at[1], &k));
     TRY(rule_axis(node_integer(node, "axis", -1), x->rank, &axis));
+    const Ex k = node->outputs.at[0]->dims[axis];
+    if (!rule_list(lowering->exprs, node->inputs.at[1], &(ExList){})) {
+        const Ex given = rule_read_single(lowering, rule_input(lowering, 1));
+        lower_require(lowering, ex_inside(given, ex_plus(lower_extent(lowering, x, axis), 1)),
+                      "K is negative or above the length of the axis");
+        lower_measure(lowering, k, given);
+    }
+    if (!x->length) return x->dims[axis] || ex_is(k, 0) ? STOKER_OK : FAIL(STOKER_INVALID, "the axis is empty");
 
-    Buffer *rows = exchange_with_last(lowering, x, axis, computed_as[kind_of(x->type)]);
+    // Of equal elements the first wins, so a filler that is the worst of all loses to every real one.
+    const bool smallest = !node_integer(node, "largest", 1);
+    const double worst = !smallest ? -INFINITY : type_is_real(x->type) ? NAN : INFINITY;
+    Buffer *rows = filled(lowering, exchange_with_last(lowering, x, axis, computed_as[kind_of(x->type)]), worst);
     Selection *selection = nullptr;
-    TRY(select_from(lowering, rows, k.at[0], &selection));
-    selection->smallest = !node_integer(node, "largest", 1);
+    TRY(select_from(lowering, rows, min64(ex_bound(k), rows->dims[rows->rank - 1]), &selection));
+    selection->smallest = smallest;
 
     int64_t dims[MAX_RANK];
     for (int i = 0; i < rows->rank; i++) dims[i] = i == rows->rank - 1 ? selection->most : rows->dims[i];
@@ -104,7 +122,13 @@ static Status lower_top_k(Lowering *lowering, const Node *node) {
 
     for (size_t i = TOP_K_VALUES; i <= TOP_K_INDICES; i++) {
         const Value *output = node_output(node, i);
-        if (output) lower_bind(lowering, output, exchange_with_last(lowering, step->writes.at[i], axis, output->type));
+        if (!output) continue;
+        const Domain out = lower_domain_of(lowering, output);
+        Buffer *selected = exchange_with_last(lowering, step->writes.at[i], axis, output->type);
+        if (value_known_shape(output, nullptr) && !buffer_varies(x))
+            lower_bind(lowering, output, selected);
+        else
+            lower_define(lowering, output, &out, lower_read(lowering, selected, out.index));
     }
     return STOKER_OK;
 }
@@ -185,8 +209,7 @@ static Status shape_nms(Graph *graph, Node *node) {
 
     const Ex bound = ex_mul(ex_mul(images, scores->dims[1]), most_per_class(graph->exprs, node, length));
     Value *output = node_output(node, 0);
-    rule_output(output, STOKER_INT64, 2, (Ex[]){bound, ex_integer(graph->exprs, 3)});
-    if (output) output->bounded = !ex_is(bound, 0);
+    rule_output(output, STOKER_INT64, 2, (Ex[]){rule_measured(bound), ex_integer(graph->exprs, 3)});
     return STOKER_OK;
 }
 
@@ -205,21 +228,32 @@ static Buffer *checked_iou_threshold(Lowering *lowering, const Value *input) {
 static Status lower_nms(Lowering *lowering, const Node *node) {
     const Value *output = node->outputs.at[0];
     Buffer *scores = lower_buffer(lowering, node->inputs.at[ONNX_SCORES]);
+    Buffer *score_threshold = rule_input(lowering, ONNX_SCORE_THRESHOLD);
+    // Fillers must not pass. Nor then does a score of minus infinity, or NaN.
+    if (!score_threshold && buffer_varies(scores)) score_threshold = selection_threshold(lowering, -INFINITY);
+    Buffer *boxes = rule_input(lowering, ONNX_BOXES);
+    if (buffer_varies(boxes) || buffer_varies(scores)) {
+        const Domain all =
+            lower_domain_over(3, (Ex[]){lower_extent(lowering, scores, 0), lower_extent(lowering, scores, 2),
+                                        ex_integer(lowering->exprs, 4)});
+        scores = filled(lowering, rule_copy(lowering, scores), -INFINITY);
+        boxes = filled(lowering, lower_map(lowering, STOKER_FLOAT32, &all, lower_read(lowering, boxes, all.index)), 0);
+    }
     const Ex most = most_per_class(lowering->exprs, node, ex_integer(lowering->exprs, scores->dims[2]));
     const Suppression job = {
         .scores = scores,
-        .boxes = rule_input(lowering, ONNX_BOXES),
-        .score_threshold = rule_input(lowering, ONNX_SCORE_THRESHOLD),
+        .boxes = boxes,
+        .score_threshold = score_threshold,
         .iou_threshold = checked_iou_threshold(lowering, node_input(node, ONNX_IOU_THRESHOLD)),
         .limit = rule_input(lowering, ONNX_LIMIT),
-        .most = most->integer,
+        .most = most->high,
         .centred = node_integer(node, "center_point_box", 0),
         .packed = true,
     };
     Buffers results;
     TRY(selection_suppress(lowering, &job, &results));
+    lower_measure(lowering, output->dims[0], rule_read_single(lowering, results.at[NMS_TOTAL]));
     lower_bind(lowering, output, results.at[NMS_TRIPLES]);
-    lower_bind_extent(lowering, output, results.at[NMS_TOTAL]);
     return STOKER_OK;
 }
 
@@ -268,6 +302,6 @@ static Status lower_suppress(Lowering *lowering, const Node *node) {
 const Operator selection_operators[] = {
     {"TopK", 2, 2, 2, "axis:i largest:i sorted:i", shape_top_k, lower_top_k, check_top_k},
     {"NonMaxSuppression", 2, 5, 1, "center_point_box:i", shape_nms, lower_nms, check_nms},
-    {"Suppress", 5, 5, 2, "", shape_suppress, lower_suppress, .domain = "stoker"},
+    {"Suppress", 5, 5, 2, "", shape_suppress, lower_suppress, .domain = "stoker", .rigid = true},
     {},
 };

@@ -34,18 +34,34 @@ static Cut make_cut(Ex size, Ex start, Ex end, int64_t step) {
     return (Cut){first, ex_max(ex_divide_by(ex_plus(distance, stride - 1), stride), ex_like(size, 0)), step};
 }
 
+// Starts or ends that arrive with the data, read by `lowering`; a shape rule has none, and gets stand-ins.
+static bool read_bounds(Exprs *exprs, Lowering *lowering, const Value *input, ExList *bounds, bool *measured) {
+    if (rule_list(exprs, input, bounds)) return true;
+    int64_t count = 0;
+    if (input->rank != 1 || !ex_known(input->dims[0], &count) || count > MAX_RANK) return false;
+    *measured = true;
+    for (int64_t i = 0; i < count; i++) {
+        Ex bound = ex_integer(exprs, i);
+        if (lowering) bound = lower_read(lowering, lower_buffer(lowering, input), &bound);
+        PUSH(exprs_pool(exprs), *bounds, ex_clamp(bound, -MAX_ELEMENTS - 1, MAX_ELEMENTS + 1));
+    }
+    return true;
+}
+
 // One cut an axis. Where a parameter is not known yet, `start` is null and `count` is a new symbol.
-static Status read_cuts(Exprs *exprs, const Node *node, Cut *cuts) {
+static Status read_cuts(Exprs *exprs, Lowering *lowering, const Node *node, Cut *cuts) {
     const Value *x = node->inputs.at[0];
     ExList starts;
     ExList ends;
     Integers axes;
     Integers steps;
-    const bool known = rule_list(exprs, node->inputs.at[1], &starts) && rule_list(exprs, node->inputs.at[2], &ends) &&
+    bool measured = false;
+    const bool known = read_bounds(exprs, lowering, node->inputs.at[1], &starts, &measured) &&
+                       read_bounds(exprs, lowering, node->inputs.at[2], &ends, &measured) &&
                        rule_integers(exprs, node_input(node, 3), &axes) &&
                        rule_integers(exprs, node_input(node, 4), &steps);
     for (int i = 0; i < x->rank; i++)
-        cuts[i] = known ? (Cut){ex_integer(exprs, 0), rule_adopt(exprs, x->dims[i]), 1}
+        cuts[i] = known ? (Cut){ex_integer(exprs, 0), ex_import(exprs, x->dims[i]), 1}
                         : (Cut){.count = ex_symbol(exprs, nullptr)};
     if (!known) return STOKER_OK;
     if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
@@ -56,8 +72,12 @@ static Status read_cuts(Exprs *exprs, const Node *node, Cut *cuts) {
     for (size_t i = 0; i < starts.count; i++) {
         const int64_t step = steps.count ? within_any_size(steps.at[i]) : 1;
         if (step == 0) return FAIL(STOKER_INVALID, "a step is 0");
-        assert(cuts[order[i]].count);
-        cuts[order[i]] = make_cut(cuts[order[i]].count, starts.at[i], ends.at[i], step);
+        Cut *cut = &cuts[order[i]];
+        assert(cut->count);
+        const Ex most = ex_divide_by(ex_plus(cut->count, imaxabs(step) - 1), imaxabs(step));
+        *cut = make_cut(cut->count, starts.at[i], ends.at[i], step);
+        if (measured && !lowering) *cut = (Cut){.count = rule_measured(most)};
+        if (measured && lowering) lower_measure(lowering, node->outputs.at[0]->dims[order[i]], cut->count);
     }
     return STOKER_OK;
 }
@@ -87,14 +107,14 @@ static void define_cut(Lowering *lowering, const Cut *cuts, const Value *y) {
 static Status shape_slice(Graph *graph, Node *node) {
     Cut cuts[MAX_RANK] = {};
     for (size_t i = 1; i < node->inputs.count; i++) TRY(rule_type(node->inputs.at[i], INDEX_TYPES));
-    TRY(read_cuts(graph->exprs, node, cuts));
+    TRY(read_cuts(graph->exprs, nullptr, node, cuts));
     cut_output(graph, node->inputs.at[0], cuts, node->outputs.at[0]);
     return STOKER_OK;
 }
 
 static Status lower_slice(Lowering *lowering, const Node *node) {
     Cut cuts[MAX_RANK] = {};
-    TRY(read_cuts(lowering->exprs, node, cuts));
+    TRY(read_cuts(lowering->exprs, lowering, node, cuts));
     define_cut(lowering, cuts, node->outputs.at[0]);
     return STOKER_OK;
 }
@@ -108,6 +128,7 @@ static Status split_evenly(Exprs *exprs, const Node *node, Ex size, ExList *size
     if (!node_attribute(node, "num_outputs") && ex_known(size, nullptr) && size->integer % parts)
         return FAIL(STOKER_INVALID, "a dimension of %" PRId64 " does not split into %" PRId64 " equal parts",
                     size->integer, parts);
+    if (!node_attribute(node, "num_outputs")) ex_assume(ex_not(ex_modulo_by(size, parts)));
     Ex part = ex_divide_by(ex_plus(size, parts - 1), parts);
     for (int64_t i = 1; i < parts; i++) PUSH(exprs_pool(exprs), *sizes, part);
     PUSH(exprs_pool(exprs), *sizes, ex_sub(size, ex_times(part, parts - 1)));
@@ -121,7 +142,7 @@ static Status read_parts(Exprs *exprs, const Node *node, Cut **parts) {
     int axis = 0;
     ExList sizes;
     TRY(rule_axis(node_integer(node, "axis", 0), x->rank, &axis));
-    Ex size = rule_adopt(exprs, x->dims[axis]);
+    Ex size = ex_import(exprs, x->dims[axis]);
     const bool known = rule_list(exprs, node_input(node, 1), &sizes);
     if (known && !sizes.count) TRY(split_evenly(exprs, node, size, &sizes));
     if (known && sizes.count != count)
@@ -130,7 +151,7 @@ static Status read_parts(Exprs *exprs, const Node *node, Cut **parts) {
     Ex start = ex_integer(exprs, 0);
     for (size_t part = 0; part < count; part++) {
         Cut *cuts = *parts + (part * MAX_RANK);
-        for (int i = 0; i < x->rank; i++) cuts[i] = (Cut){ex_integer(exprs, 0), rule_adopt(exprs, x->dims[i]), 1};
+        for (int i = 0; i < x->rank; i++) cuts[i] = (Cut){ex_integer(exprs, 0), ex_import(exprs, x->dims[i]), 1};
         cuts[axis] = (Cut){start, known ? sizes.at[part] : ex_symbol(exprs, nullptr), 1};
         TRY(rule_size(cuts[axis].count));
         start = ex_add(start, cuts[axis].count);
@@ -138,6 +159,7 @@ static Status read_parts(Exprs *exprs, const Node *node, Cut **parts) {
     }
     if (ex_known(size, nullptr) && (start->low > size->integer || start->high < size->integer))
         return FAIL(STOKER_INVALID, "the parts do not add up to the dimension of %" PRId64, size->integer);
+    ex_assume(ex_equal(start, size));
     return STOKER_OK;
 }
 
@@ -191,8 +213,7 @@ static Status shape_concat(Graph *graph, Node *node) {
 }
 
 typedef struct {
-    int64_t offset;
-    Ex element;
+    Ex offset, element;
 } Piece;
 
 // A binary search for the piece that holds `position`.
@@ -201,7 +222,7 @@ static Ex choose_piece(Ex position, const Piece *pieces, size_t count) {
     const size_t half = count / 2;
     Ex early = choose_piece(position, pieces, half);
     Ex late = choose_piece(position, pieces + half, count - half);
-    return ex_select(ex_less(position, ex_integer(position->owner, pieces[half].offset)), early, late);
+    return ex_select(ex_less(position, pieces[half].offset), early, late);
 }
 
 static Status lower_concat(Lowering *lowering, const Node *node) {
@@ -210,14 +231,14 @@ static Status lower_concat(Lowering *lowering, const Node *node) {
     TRY(rule_axis(node_integer(node, "axis", 0), out.rank, &axis));
     Piece *pieces = NEW_ARRAY(lowering->pool, Piece, node->inputs.count);
     size_t count = 0;
-    int64_t offset = 0;
+    Ex offset = ex_integer(lowering->exprs, 0);
     FOR_EACH (input, node->inputs) {
         Buffer *x = lower_buffer(lowering, *input);
         if (x->dims[axis] == 0) continue;
         Domain at = out;
-        at.index[axis] = ex_plus(out.index[axis], -offset);
+        at.index[axis] = ex_sub(out.index[axis], offset);
         pieces[count++] = (Piece){offset, lower_read(lowering, x, at.index)};
-        offset += x->dims[axis];
+        offset = ex_add(offset, lower_extent(lowering, x, axis));
     }
     lower_define(lowering, node->outputs.at[0], &out, choose_piece(out.index[axis], pieces, count));
     return STOKER_OK;

@@ -50,7 +50,7 @@ static Status lower_hardmax(Lowering *lowering, const Node *node) {
     Buffer *winners = fold_keep(&search, STOKER_INT64, fold_position(&search, greatest, false));
 
     const Fold out = fold_begin(lowering, x, axes);
-    Ex position = ex_flatten(lowering->exprs, out.folded.rank, out.folded.index, out.folded.dims);
+    Ex position = ex_position(lowering->exprs, out.folded.rank, out.folded.index, out.folded.extents);
     lower_define(lowering, node->outputs.at[0], &out.whole, ex_equal(position, fold_recall(&out, winners)));
     return STOKER_OK;
 }

@@ -1,4 +1,5 @@
 // Operators that make a tensor from shapes or from a few numbers: Shape, Size, Constant, ConstantOfShape and Range.
+// The first two need no `lower` rule, since their `elements` say it all.
 #include <inttypes.h>
 #include <math.h>
 
@@ -19,18 +20,9 @@ static Status shape_shape(Graph *graph, Node *node) {
 static Status shape_size(Graph *graph, Node *node) {
     const Value *x = node->inputs.at[0];
     Ex *size = NEW(graph->pool, Ex);
-    *size = rule_product(graph->exprs, x->rank, x->dims);
+    *size = ex_product(graph->exprs, x->rank, x->dims);
     rule_output(node->outputs.at[0], STOKER_INT64, 0, nullptr);
     node->outputs.at[0]->elements = size;
-    return STOKER_OK;
-}
-
-static Status lower_elements(Lowering *lowering, const Node *node) {
-    const Value *y = node->outputs.at[0];
-    Integers elements;
-    TRY(rule_need_integers(lowering, y, &elements));
-    lower_bind(lowering, y,
-               lower_constant(lowering, STOKER_INT64, y->rank, &(int64_t){(int64_t)elements.count}, elements.at));
     return STOKER_OK;
 }
 
@@ -128,8 +120,8 @@ static Status lower_range(Lowering *lowering, const Node *node) {
 }
 
 const Operator source_operators[] = {
-    {"Shape", 1, 1, 1, "start:i end:i", shape_shape, lower_elements},
-    {"Size", 1, 1, 1, "", shape_size, lower_elements},
+    {"Shape", 1, 1, 1, "start:i end:i", shape_shape},
+    {"Size", 1, 1, 1, "", shape_size},
     {"Constant", 0, 0, 1, "value:t value_float:f value_floats:F value_int:i value_ints:I", .check = refuse_constant},
     {"ConstantOfShape", 1, 1, 1, "value:t", shape_filled, lower_filled, check_filling},
     {"Range", 3, 3, 1, "stash_type:i", shape_range, lower_range},

@@ -148,13 +148,14 @@ static Status list_detections_shape(Graph *graph, Node *node) {
     TRY(vision_expect(graph, inputs[IN_COUNT], integers, 1, dims));
     TRY(vision_expect(graph, inputs[IN_MAPPING], reals, 1, (int64_t[]){MAPPING_FIELDS}));
     value_set_shape(graph, node->outputs.at[0], STOKER_FLOAT32, 2, (int64_t[]){dims[1], ROW_FIELDS});
-    node->outputs.at[0]->bounded = true;
+    node->outputs.at[0]->dims[0] = rule_measured(node->outputs.at[0]->dims[0]);
     return STOKER_OK;
 }
 
 static Status list_detections_lower(Lowering *lowering, const Node *node) {
     Buffer *in[LIST_INPUTS];
     for (int i = 0; i < LIST_INPUTS; i++) in[i] = lower_buffer(lowering, node->inputs.at[i]);
+    lower_measure(lowering, node->outputs.at[0]->dims[0], rule_read_single(lowering, in[IN_COUNT]));
     const Domain rows = lower_domain_of(lowering, node->outputs.at[0]);
     const Ex zero = ex_integer(lowering->exprs, 0), field = rows.index[1], axis = ex_modulo_by(field, 2);
     const Ex kept = lower_read(lowering, in[IN_KEPT], (Ex[]){zero, rows.index[0]});
@@ -168,21 +169,17 @@ static Status list_detections_lower(Lowering *lowering, const Node *node) {
     const Ex rest = ex_select(ex_equal(field, ex_like(field, ROW_SCORE)), lower_read(lowering, in[IN_SCORES], index),
                               ex_convert(lower_read(lowering, in[IN_CLASSES], index), FLOAT));
     lower_define(lowering, node->outputs.at[0], &rows, ex_select(ex_within(field, ROW_SCORE), clipped, rest));
-
-    const Domain scalar = lower_domain(lowering, 0, rows.dims);
-    const Ex count = ex_clamp(lower_read(lowering, in[IN_COUNT], &zero), 0, rows.dims[0]);
-    lower_bind_extent(lowering, node->outputs.at[0], lower_map(lowering, STOKER_INT64, &scalar, count));
     return STOKER_OK;
 }
 
 const Operator vision_operators[] = {
     {"SamplePicture", 2, 2, 1, "width:i height:i taps:i lines:i planar:i", sample_picture_shape, sample_picture_lower,
-     .domain = "stoker"},
+     .domain = "stoker", .rigid = true},
     {"NormalisePixels", 1, 1, 1, "channels:I mean:F scale:F to:i channels_last:i", normalise_pixels_shape,
-     normalise_pixels_lower, .domain = "stoker"},
+     normalise_pixels_lower, .domain = "stoker", .rigid = true},
     {"DecodeHead", 1, 1, 3, "head:i strides:I width:i height:i", decode_head_shape, decode_head_lower,
-     .domain = "stoker"},
+     .domain = "stoker", .rigid = true},
     {"ListDetections", LIST_INPUTS, LIST_INPUTS, 1, "", list_detections_shape, list_detections_lower,
-     .domain = "stoker"},
+     .domain = "stoker", .rigid = true},
     {},
 };

@@ -5,7 +5,7 @@
 //     storage, placement and filter weights. So one kernel serves them all.
 // NormalisePixels(int32[height, width]) -> the model's input.
 // DecodeHead(the model's output) -> boxes float[1, N, 4], scores float[1, N], classes int32[1, N], for Suppress.
-// ListDetections(boxes, scores, classes, kept, count, mapping float[MAPPING_FIELDS]) -> bounded float[N, ROW_FIELDS].
+// ListDetections(boxes, scores, classes, kept, count, mapping float[MAPPING_FIELDS]) -> float[count, ROW_FIELDS].
 #pragma once
 
 #include "graph/operator.h"

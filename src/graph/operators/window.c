@@ -68,11 +68,9 @@ Status window_read_attributes(Exprs *exprs, const Node *node, const Value *x, co
     return STOKER_OK;
 }
 
-static Ex divide_up(Ex a, int64_t b) { return ex_divide_by(ex_plus(a, b - 1), b); }
-
 static void pad_to_same(Window *window, int axis, Ex size, bool upper) {
     const int64_t stride = window->stride[axis];
-    window->output[axis] = divide_up(size, stride);
+    window->output[axis] = ex_divide_up(size, stride);
     Ex reach = ex_plus(ex_times(window->output[axis], stride), window_span(window, axis) - stride);
     Ex total = ex_max(ex_sub(reach, size), ex_like(size, 0));
     window->before[axis] = ex_divide_by(ex_plus(total, !upper), 2);
@@ -84,13 +82,14 @@ static Status count_positions(Window *window, int axis, Ex size, bool round_up) 
     const int64_t span = window_span(window, axis);
     Ex padded = ex_add(size, ex_add(window->before[axis], window->after[axis]));
     Ex slack = ex_plus(padded, -span);
-    Ex count = ex_plus(round_up ? divide_up(slack, stride) : ex_divide_by(slack, stride), 1);
+    Ex count = ex_plus(round_up ? ex_divide_up(slack, stride) : ex_divide_by(slack, stride), 1);
     // Rounding up may not add a window that starts past the input.
     if (round_up && window->after[axis]->high + stride > span)
-        count = ex_min(count, divide_up(ex_add(size, window->before[axis]), stride));
+        count = ex_min(count, ex_divide_up(ex_add(size, window->before[axis]), stride));
     if (count->high < 1 && ex_known(padded, nullptr))
         return FAIL(STOKER_INVALID, "axis %d has size %" PRId64 " with its padding; the window needs %" PRId64,
                     axis + 2, padded->integer, span);
+    if (!ex_known(count, nullptr)) ex_assume(ex_less(ex_like(count, 0), count));
     window->output[axis] = count;
     return STOKER_OK;
 }
@@ -100,7 +99,7 @@ Status window_read(Exprs *exprs, const Node *node, const Value *x, const int64_t
     TRY(window_padding(node, &padding));
     TRY(window_read_attributes(exprs, node, x, kernel, window));
     for (int i = 0; i < window->rank; i++) {
-        Ex size = rule_adopt(exprs, x->dims[i + 2]);
+        Ex size = ex_import(exprs, x->dims[i + 2]);
         if (padding == PADDING_VALID) window->before[i] = window->after[i] = ex_integer(exprs, 0);
         if (padding == PADDING_SAME_UPPER || padding == PADDING_SAME_LOWER)
             pad_to_same(window, i, size, padding == PADDING_SAME_UPPER);

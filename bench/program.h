@@ -1,0 +1,39 @@
+// What the benchmark's C programs share. They end at the first failure.
+#pragma once
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "stoker.h"
+
+enum { MAX_PORTS = 64 };
+
+static inline void need(bool success, const char *failure) {
+    if (success) return;
+    (void)fprintf(stderr, "%s: %s\n", program_invocation_short_name, failure);
+    exit(EXIT_FAILURE);
+}
+
+static inline void check(stoker_status status) { need(status == STOKER_OK, status ? stoker_last_error() : ""); }
+
+static inline double now_ms(void) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return ((double)now.tv_sec * 1e3) + ((double)now.tv_nsec / 1e6);
+}
+
+static inline void give_memory(stoker_tensor *tensor) {
+    tensor->data = calloc(tensor->bytes + 1, 1);
+    need(tensor->data, "out of memory");
+}
+
+static inline stoker_tensor describe(const stoker_port *port) {
+    stoker_tensor tensor = {port->name, port->type, port->rank, .bytes = stoker_type_size(port->type)};
+    for (int i = 0; i < port->rank; i++) {
+        tensor.shape[i] = port->shape[i] < 0 ? 1 : port->shape[i];
+        tensor.bytes *= (size_t)tensor.shape[i];
+    }
+    return tensor;
+}

@@ -1,0 +1,119 @@
+// One build: the model's graph for some shapes or ranges of them, planned and handed to the device.
+#include <inttypes.h>
+
+#include "passes/passes.h"
+#include "session/internal.h"
+
+typedef struct {
+    const stoker_model *model;
+    Build build;
+    Build *made;
+} Request;
+
+// An axis that may vary becomes a symbol with its range, under the file's name for it, so that axes that share a name
+// share the symbol.
+static void set_input_shape(Graph *graph, Value *input, const Shape *least, const Shape *most) {
+    for (int axis = 0; axis < most->rank; axis++) {
+        Ex *dim = &input->dims[axis];
+        if (least->dims[axis] == most->dims[axis]) {
+            *dim = ex_integer(graph->exprs, most->dims[axis]);
+            continue;
+        }
+        const char *name = pool_format(graph->pool, "%s'", ex_text(graph->pool, *dim));
+        *dim = ex_symbol_within(graph->exprs, name, least->dims[axis], most->dims[axis]);
+        bool listed = false;
+        FOR_EACH (size, graph->sizes) listed |= *size == *dim;
+        if (!listed) PUSH(graph->pool, graph->sizes, *dim);
+    }
+    input->rank = (int)most->rank;
+    if (most->strided) input->strides = most->strides;
+}
+
+static void announce(const stoker_model *model, const Build *build) {
+    Text text = {build->pool};
+    for (size_t i = 0; model->device->log && i < build->graph->inputs.count; i++) {
+        const Value *input = build->graph->inputs.at[i];
+        text_append(&text, "%s %s[", i ? "," : "", input->name);
+        for (int axis = 0; axis < input->rank; axis++) {
+            const Ex dim = input->dims[axis];
+            text_append(&text, "%s%" PRId64, axis ? "," : "", dim->low);
+            if (dim->high > dim->low) text_append(&text, "..%" PRId64, dim->high);
+        }
+        text_append(&text, "]");
+    }
+    device_log(model->device, STOKER_LOG_INFO, "building for%s", text.at ? text.at : " no inputs");
+}
+
+static Status make(void *context) {
+    Request *request = context;
+    const stoker_model *model = request->model;
+    Pool *pool = request->build.pool;
+    Build *build = request->made = pool_copy(pool, &request->build, 1, sizeof *build);
+    Demand *demand = &build->demand;
+    const size_t inputs = model->graph->inputs.count;
+    demand->shapes = pool_copy(pool, demand->shapes, inputs, sizeof(Shape));
+    demand->outputs = pool_copy(pool, demand->outputs, demand->output_count, sizeof(size_t));
+    if (build->least) build->least = pool_copy(pool, build->least, inputs, sizeof(Shape));
+
+    Graph *graph = graph_copy(pool, model->graph);
+    build->graph = graph;
+    for (size_t i = 0; i < inputs; i++)
+        set_input_shape(graph, graph->inputs.at[i], &(build->least ? build->least : demand->shapes)[i],
+                        &demand->shapes[i]);
+    Values outputs = {};
+    for (size_t i = 0; i < demand->output_count; i++) PUSH(pool, outputs, graph->outputs.at[demand->outputs[i]]);
+    graph->outputs = outputs;
+    announce(model, build);
+    TRY(graph_simplify(graph));
+
+    Plan *plan;
+    const Executor *executor = model->device->executor;
+    Pool *planning = pool_child(pool);
+    PlanOptions options = {executor->gpu, demand->precision};
+    TRY(workers_create(planning, model->device->threads, &options.workers));
+    TRY(plan_create(pool, graph, options, &plan));
+    pool_destroy(planning);
+    return executor->build(pool, model->device, plan, model->progress, &build->program);
+}
+
+Status build_create(const stoker_model *model, const Demand *demand, const Shape *least, Build **build) {
+    Request request = {model, {.demand = *demand, .least = least}};
+    TRY(in_new_pool(&request.build.pool, make, &request));
+    *build = request.made;
+    return STOKER_OK;
+}
+
+bool build_is_kin(const Build *build, const Demand *demand) {
+    const Demand *own = &build->demand;
+    return own->precision == demand->precision && own->output_count == demand->output_count &&
+           memcmp(own->outputs, demand->outputs, own->output_count * sizeof *own->outputs) == 0;
+}
+
+static bool take_sizes(const Graph *graph, const Value *input, const Shape *shape, int64_t *sizes) {
+    if (shape->strided || shape->rank != input->rank) return false;
+    for (int axis = 0; axis < input->rank; axis++) {
+        const Ex dim = input->dims[axis];
+        const int64_t extent = shape->dims[axis];
+        if (extent < dim->low || extent > dim->high) return false;
+        for (size_t i = 0; i < graph->sizes.count; i++) {
+            if (graph->sizes.at[i] != dim) continue;
+            if (sizes[i] >= 0 && sizes[i] != extent) return false;
+            sizes[i] = extent;
+        }
+    }
+    return true;
+}
+
+bool build_serves(const Build *build, const Demand *demand, int64_t *sizes) {
+    const Graph *graph = build->graph;
+    if (!build_is_kin(build, demand)) return false;
+    if (!build->least) return memcmp(build->demand.shapes, demand->shapes, graph->inputs.count * sizeof(Shape)) == 0;
+    for (size_t i = 0; i < graph->sizes.count; i++) sizes[i] = -1;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        if (!take_sizes(graph, graph->inputs.at[i], &demand->shapes[i], sizes)) return false;
+    FOR_EACH (condition, build->program->plan->conditions) {
+        int64_t holds = 0;
+        if (!ex_evaluate(*condition, sizes, &holds) || !holds) return false;
+    }
+    return true;
+}

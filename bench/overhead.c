@@ -7,9 +7,10 @@
 #include "program.h"
 
 // cuda.h renames some calls to their versioned symbols, so the name goes through its macros first.
-#define TEXT(symbol) #symbol
-#define FIND(call) ((typeof(call) *)dlsym(driver, TEXT(call)))
-#define DRIVER(call, ...) need(FIND(call)(__VA_ARGS__) == CUDA_SUCCESS, #call " failed")
+#define QUOTED(symbol) #symbol
+#define TEXT(call) QUOTED(call)
+#define DRIVER(call, ...)                                                                                              \
+    need(((typeof(call) *)dlsym(driver, TEXT(call)))(__VA_ARGS__) == CUDA_SUCCESS, #call " failed")
 
 enum { BARE, ON_GPU, ON_HOST, KINDS };
 enum { ROUNDS = 41, RUNS = 100 };
@@ -64,8 +65,8 @@ static void take_graph(Bench *bench) {
 }
 
 static double time_us(Bench *bench, int kind) {
-    typeof(cuGraphLaunch) *launch = FIND(cuGraphLaunch);
-    typeof(cuStreamSynchronize) *await = FIND(cuStreamSynchronize);
+    typeof(cuGraphLaunch) *launch = dlsym(driver, TEXT(cuGraphLaunch));
+    typeof(cuStreamSynchronize) *await = dlsym(driver, TEXT(cuStreamSynchronize));
     CUstream stream = stoker_session_stream(bench->sessions[BARE]);
     const double start = now_ms();
     for (int i = 0; i < RUNS; i++) {

@@ -99,7 +99,7 @@ static void print_matches(const Photo *photos) {
     for (int64_t i = 0; i < found[0].shape[0]; i++) {
         for (int side = 0; side < 2; side++) {
             const float *point = points[side][pairs[i][side]];
-            printf("%g %g ", point[0] * (float)photos[side].width / WIDTH,
+            printf("%.9g %.9g ", point[0] * (float)photos[side].width / WIDTH,
                    point[1] * (float)photos[side].height / HEIGHT);
         }
         printf("%.3f\n", scores[i]);

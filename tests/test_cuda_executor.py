@@ -278,8 +278,8 @@ def build(monkeypatch):
     report = Progress(lambda _, task, done, total: reports.append((task.decode(), done, total)))
     make_options = binding.make_options
 
-    def with_progress(*arguments):
-        options = make_options(*arguments)
+    def with_progress(*arguments, **fields):
+        options = make_options(*arguments, **fields)
         options.progress = ctypes.cast(report, c_void_p)
         return options
 

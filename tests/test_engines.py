@@ -207,13 +207,14 @@ def test_an_engine_needs_no_compiler_and_no_cache_and_gives_the_same_bytes(built
 
 
 @pytest.mark.gpu
-def test_another_shape_is_compiled_and_building_again_adds_it():
+def test_an_engine_serves_its_ranges_and_compiles_for_others():
     build("--dim=batch=1:1:4")
-    build("--input=x.npy", model="m.stoker", output="both.stoker")
     shutil.rmtree("cache")
-    assert not run("both.stoker")[1]
-    assert not stoker("bench", "both.stoker", "--device=cuda", "--runs=1").compiled
     found, compiled = run("m.stoker")
+    assert not compiled
+    assert_close(found, LAYER.expected(), TOLERANCE)
+    assert not stoker("bench", "m.stoker", "--device=cuda", "--runs=1").compiled
+    found, compiled = run("m.stoker", "--dim=batch=1:2:2")
     assert compiled
     assert_close(found, LAYER.expected(), TOLERANCE)
 

@@ -92,7 +92,7 @@ def test_the_number_of_threads_does_not_change_a_result(material):
     ("name", "sizes"),
     [
         ("yunet_n_dynamic", [(640, 576), (320, 448), (608, 512)]),
-        ("ch_ppocr_mobile_v2.0_cls_infer", [(192, 48), (77, 32), (150, 48)]),
+        ("ch_ppocr_mobile_v2.0_cls_infer", [(192, 48), (77, 56), (150, 48)]),
     ],
 )
 def test_a_trained_model_is_right_in_a_flexible_build(material, name, sizes, precision):

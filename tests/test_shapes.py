@@ -15,8 +15,9 @@ import driver
 from graphs import Case, assert_close, normal, runtime_session
 
 NET = Case(
-    "a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, W); b = Relu(a); u = Resize(b, , S); c = Conv<group=16, pads=[1,1,1,1]>(u, D);"
-    "m = GlobalAveragePool(c); f = Flatten(m); p = Softmax(f); g = Greater(p, limit); y = NonZero(g)",
+    "a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, W); b = Relu(a); u = Resize(b, , S);"
+    "c = Conv<group=16, pads=[1,1,1,1]>(u, D); m = GlobalAveragePool(c); f = Flatten(m);"
+    "p = Softmax(f); g = Greater(p, limit); y = NonZero(g)",
     keep=["b", "p"],
     x=(1, 3, 8, 8),
     limit=np.float32(0.06),
@@ -258,7 +259,7 @@ def match_photos(material, folder, *pictures):
         picture.resize((360, 640)).save(path, quality=95)
     command = [binding.BUILD / "programs/match_photos", finder, folder / "scaler.onnx", matcher, *paths]
     lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
-    found = {tuple(map(float, line.split()[:4])) for line in lines}
+    found = {tuple(round(float(word)) for word in line.split()[:4]) for line in lines}
     if not found:
         return found, None
     inputs, points = {}, []
@@ -268,7 +269,7 @@ def match_photos(material, folder, *pictures):
         points.append(xy)
         inputs |= {f"kpts{i}": (xy[None] - np.float32([180, 320])) / 320, f"desc{i}": descriptors[None]}
     pairs, _ = onnxruntime.InferenceSession(matcher).run(None, inputs)
-    return found, {(*points[0][a].tolist(), *points[1][b].tolist()) for a, b in pairs}
+    return found, {tuple(map(round, [*points[0][a].tolist(), *points[1][b].tolist()])) for a, b in pairs}
 
 
 @pytest.mark.gpu

@@ -73,7 +73,7 @@ struct Block {
 PyObject *block_take(PyObject *owner, size_t bytes, Block **block);
 // Frees a session's idle blocks, but for the latest `kept`.
 void blocks_trim(Session *session, size_t kept);
-void blocks_free(Block *list);
+void blocks_free(Block *block); // and those that follow it
 
 // Describes the GPU tensor in a DLPack capsule, which stays the producer's. `tensor->name` must be set.
 bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor);

@@ -19,7 +19,7 @@ Feed: TypeAlias = tuple[bytes, int, object, int | None]
 # An array, or None for the caller's own; either with a true shape that is smaller; or a block with its type, shape and
 # the stream that captured its run.
 Output: TypeAlias = (
-    NDArray[Any] | None | tuple[NDArray[Any] | None, tuple[int, ...]] | tuple[Block, int, tuple[int, ...], int | None]
+    NDArray[Any] | tuple[NDArray[Any] | None, tuple[int, ...]] | tuple[Block, int, tuple[int, ...], int | None] | None
 )
 # Width, height, findings (class, label, score, box), how many were dropped.
 Result: TypeAlias = tuple[int, int, tuple[tuple[int, str | None, float, list[float]], ...], int]

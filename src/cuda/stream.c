@@ -87,62 +87,60 @@ static Status follow_stream(CudaStream *stream, CUstream other) {
     return CU(cuStreamWaitEvent, stream->own, stream->awaited, 0);
 }
 
-Status stream_wait(Stream *base, void *other, bool is_event) {
-    CudaStream *stream = (CudaStream *)base;
-    TRY(IN_CONTEXT(stream->card,
-                   is_event ? CU(cuStreamWaitEvent, stream->own, other, 0) : follow_stream(stream, other)));
-    stream->own_has_work = true;
+Status stream_wait(Stream *stream, void *other, bool is_event) {
+    CudaStream *self = (CudaStream *)stream;
+    TRY(IN_CONTEXT(self->card, is_event ? CU(cuStreamWaitEvent, self->own, other, 0) : follow_stream(self, other)));
+    self->own_has_work = true;
     return STOKER_OK;
 }
 
-Status stream_begin(Stream *base, Manner manner) {
-    CudaStream *stream = (CudaStream *)base;
-    stream->manner = manner;
-    stream->marked = false;
-    const bool behind_own = base->current != stream->own && atomic_exchange(&stream->own_has_work, false);
+Status stream_begin(Stream *stream, Manner manner) {
+    CudaStream *self = (CudaStream *)stream;
+    self->manner = manner;
+    self->marked = false;
+    const bool behind_own = stream->current != self->own && atomic_exchange(&self->own_has_work, false);
     // A captured graph cannot wait for work outside it.
-    if (manner == RUN_CAPTURED) return behind_own ? CU(cuStreamSynchronize, stream->own) : STOKER_OK;
+    if (manner == RUN_CAPTURED) return behind_own ? CU(cuStreamSynchronize, self->own) : STOKER_OK;
     if (behind_own) {
-        TRY(CU(cuEventRecord, stream->handover, stream->own));
-        TRY(CU(cuStreamWaitEvent, base->current, stream->handover, 0));
+        TRY(CU(cuEventRecord, self->handover, self->own));
+        TRY(CU(cuStreamWaitEvent, stream->current, self->handover, 0));
     }
-    if (stream->state == BUSY_UNTIL_DONE) TRY(CU(cuStreamWaitEvent, base->current, stream->done, 0));
-    return stream_mark(base, RUN_BEGUN);
+    if (self->state == BUSY_UNTIL_DONE) TRY(CU(cuStreamWaitEvent, stream->current, self->done, 0));
+    return stream_mark(stream, RUN_BEGUN);
 }
 
-Status stream_mark(Stream *base, Moment moment) {
-    CudaStream *stream = (CudaStream *)base;
-    if (!base->timed || stream->manner == RUN_CAPTURED) return STOKER_OK;
-    TRY(CU(cuEventRecord, stream->moments[moment], base->current));
-    stream->marked = moment == OUTPUTS_FETCHED;
+Status stream_mark(Stream *stream, Moment moment) {
+    CudaStream *self = (CudaStream *)stream;
+    if (!stream->timed || self->manner == RUN_CAPTURED) return STOKER_OK;
+    TRY(CU(cuEventRecord, self->moments[moment], stream->current));
+    self->marked = moment == OUTPUTS_FETCHED;
     return STOKER_OK;
 }
 
-Status stream_end(Stream *base) {
-    CudaStream *stream = (CudaStream *)base;
-    if (stream->manner == RUN_CAPTURED) return STOKER_OK;
-    stream->state = BUSY_ON_STREAM;
-    stream->busy = base->current;
-    if (stream->manner == RUN_AWAITED) return STOKER_OK;
-    if (base->current == stream->own) {
-        stream->own_has_work = true;
+Status stream_end(Stream *stream) {
+    CudaStream *self = (CudaStream *)stream;
+    if (self->manner == RUN_CAPTURED) return STOKER_OK;
+    self->state = BUSY_ON_STREAM;
+    self->busy = stream->current;
+    if (self->manner == RUN_AWAITED) return STOKER_OK;
+    if (stream->current == self->own) {
+        self->own_has_work = true;
         return STOKER_OK;
     }
-    TRY(CU(cuEventRecord, stream->done, base->current));
-    stream->state = BUSY_UNTIL_DONE;
+    TRY(CU(cuEventRecord, self->done, stream->current));
+    self->state = BUSY_UNTIL_DONE;
     return STOKER_OK;
 }
 
-Status stream_drain(Stream *base) {
-    CudaStream *stream = (CudaStream *)base;
-    const typeof(stream->state) state = stream->state;
+Status stream_drain(Stream *stream) {
+    CudaStream *self = (CudaStream *)stream;
+    const typeof(self->state) state = self->state;
     if (state == IDLE) return STOKER_OK;
-    stream->state = IDLE;
-    TRY(state == BUSY_ON_STREAM ? CU(cuStreamSynchronize, stream->busy) : CU(cuEventSynchronize, stream->done));
+    self->state = IDLE;
+    TRY(state == BUSY_ON_STREAM ? CU(cuStreamSynchronize, self->busy) : CU(cuEventSynchronize, self->done));
     for (int i = 0; i + 1 < MOMENT_COUNT; i++) {
-        base->milliseconds[i] = 0;
-        if (stream->marked)
-            TRY(CU(cuEventElapsedTime, &base->milliseconds[i], stream->moments[i], stream->moments[i + 1]));
+        stream->milliseconds[i] = 0;
+        if (self->marked) TRY(CU(cuEventElapsedTime, &stream->milliseconds[i], self->moments[i], self->moments[i + 1]));
     }
     return STOKER_OK;
 }

@@ -74,6 +74,7 @@ typedef struct Graph {
     Exprs *exprs;
     Values inputs, outputs;
     ExList sizes; // the symbols in the inputs' shapes, if the graph is to be planned for their whole ranges
+    VECTOR(int64_t) usual_sizes; // of each, for choosing between kernels
     VECTOR(Node *) nodes;
     VECTOR(Property) metadata;
     Declared declared; // empty in a copy

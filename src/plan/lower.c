@@ -125,6 +125,7 @@ static Buffer *lower_input(Plan *plan, Lowering *lowering, const Value *input) {
 
 static Status lower_inputs(Plan *plan, Lowering *lowering, const Graph *graph) {
     plan->size_count = graph->sizes.count;
+    plan->usual_sizes = graph->usual_sizes.at;
     Buffer *sizes = buffer_create(plan->pool, STOKER_INT64, 1, (int64_t[]){(int64_t)plan->size_count});
     for (size_t i = 0; i < plan->size_count; i++) {
         const Ex symbol = graph->sizes.at[i];

@@ -19,6 +19,7 @@ typedef struct Plan {
     const Ex **output_dims; // for each of the graph's outputs; see ex_evaluate()
     ExList conditions;      // the sizes for which the plan is right
     size_t size_count;
+    const int64_t *usual_sizes; // as in Graph
     Steps steps; // in an order in which they can run; each buffer is written by one step, and none is empty
     Faults faults;
     size_t arena_bytes;

@@ -33,7 +33,7 @@ static Status bind_input(const stoker_session *session, const stoker_tensor *inp
     }
     const int64_t span = shape->strided ? above - below + 1 : element_count(input->rank, input->shape);
     TRY(bind(session, "input", input->name, input, (size_t)span * size, binding));
-    if (below) binding->data = (char *)binding->data + (below * (int64_t)size);
+    if (binding->data) binding->data = (char *)binding->data + (below * (int64_t)size);
     return STOKER_OK;
 }
 

@@ -1,5 +1,6 @@
 // One build: the model's graph for some shapes or ranges of them, planned and handed to the device.
 #include <inttypes.h>
+#include <math.h>
 
 #include "passes/passes.h"
 #include "session/internal.h"
@@ -12,18 +13,23 @@ typedef struct {
 
 // An axis that may vary becomes a symbol with its range, under the file's name for it, so that axes that share a name
 // share the symbol.
-static void set_input_shape(Graph *graph, Value *input, const Shape *least, const Shape *most) {
+static void set_input_shape(const stoker_model *model, Graph *graph, Value *input, const Shape *least,
+                            const Shape *most) {
     for (int axis = 0; axis < most->rank; axis++) {
         Ex *dim = &input->dims[axis];
         if (least->dims[axis] == most->dims[axis]) {
             *dim = ex_integer(graph->exprs, most->dims[axis]);
             continue;
         }
+        const stoker_dim *range = range_of(model, input, axis);
         const char *name = pool_format(graph->pool, "%s'", ex_text(graph->pool, *dim));
         *dim = ex_symbol_within(graph->exprs, name, least->dims[axis], most->dims[axis]);
         bool listed = false;
         FOR_EACH (size, graph->sizes) listed |= *size == *dim;
-        if (!listed) PUSH(graph->pool, graph->sizes, *dim);
+        if (listed) continue;
+        const double high = (double)most->dims[axis];
+        PUSH(graph->pool, graph->sizes, *dim);
+        PUSH(graph->pool, graph->usual_sizes, llround(range ? sqrt((double)max64(range->opt, 1) * high) : high / 2));
     }
     input->rank = (int)most->rank;
     if (most->strided) input->strides = most->strides;
@@ -58,7 +64,7 @@ static Status make(void *context) {
     Graph *graph = graph_copy(pool, model->graph);
     build->graph = graph;
     for (size_t i = 0; i < inputs; i++)
-        set_input_shape(graph, graph->inputs.at[i], &(build->least ? build->least : demand->shapes)[i],
+        set_input_shape(model, graph, graph->inputs.at[i], &(build->least ? build->least : demand->shapes)[i],
                         &demand->shapes[i]);
     Values outputs = {};
     for (size_t i = 0; i < demand->output_count; i++) PUSH(pool, outputs, graph->outputs.at[demand->outputs[i]]);

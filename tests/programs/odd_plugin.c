@@ -20,7 +20,8 @@ static const char *same_shape(stoker_node *node) {
 
 // Bump adds the step twice to each byte of a small tensor of any type, by way of the workspace.
 static const char *set_up(stoker_node *node) {
-    void **kernel = node->state = (void *)calloc(1, sizeof(void *));
+    node->state = calloc(1, sizeof(void *));
+    void **kernel = (void **)node->state;
     char source[256];
     (void)snprintf(source, sizeof source,
                    "extern \"C\" __global__ void run(const unsigned char *x, unsigned char *y) {"

@@ -26,7 +26,7 @@ static stoker_status run(stoker_session *session, const stoker_port *port, int s
     }
     input.bytes = count * sizeof(float);
     float *values = input.data = malloc(input.bytes);
-    for (size_t i = 0; values && i < count; i++) values[i] = (float)((i * 31 + (size_t)seed) % 97) / 97;
+    for (size_t i = 0; values && i < count; i++) values[i] = (float)(((i * 31) + (size_t)seed) % 97) / 97;
     stoker_status status = stoker_session_prepare(session, &input, 1, output, 1);
     if (!status) output->data = malloc(output->bytes);
     if (!status) status = stoker_session_run(session, &input, 1, output, 1);

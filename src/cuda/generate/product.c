@@ -53,6 +53,12 @@ static void enter_form(Contest *contest, const char *name, Step form) {
         p->stride[axis] = form.product.stride[axis];
         p->dilation[axis] = form.product.dilation[axis];
     }
+    p->busy = 1;
+    for (int i = 0; i < PRODUCT_RANK; i++) {
+        int64_t usual;
+        if (ex_evaluate(ex_limit(out[i]), contest->plan->usual_sizes, &usual))
+            p->busy *= (double)max64(usual, 1) / (double)ex_extent(out[i]);
+    }
     product_weigh_input(contest->plan, p);
     tilings_add(contest->pool, contest->target, p, &contest->tilings);
 }

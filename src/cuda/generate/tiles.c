@@ -62,13 +62,14 @@ static double estimate(const Target *target, const Tiling *t, int registers) {
     const Problem *p = t->problem;
     const double warps = (double)t->threads / WARP;
     const double steps = (double)tiling_steps(t);
-    const double each = ceil((double)t->blocks / target->multiprocessors); // blocks on the busiest multiprocessor
+    const double blocks = ceil((double)t->blocks * p->busy);
+    const double each = ceil(blocks / target->multiprocessors); // blocks on the busiest multiprocessor
     const double share = fmax(fmax((double)(t->shared_bytes + 1024) / (double)(target->shared_bytes + 1024),
                                    (double)registers * t->threads / REGISTERS),
                               (double)t->threads / MAX_THREADS);
     const double together = fmax(1, fmin(each, floor(1 / share)));
     const double waves = each / together;
-    const double rate = fmin(MULTIPROCESSOR_RATE, L2_RATE * each / (double)t->blocks);
+    const double rate = fmin(MULTIPROCESSOR_RATE, L2_RATE * each / blocks);
     const double issue = ceil(together * warps / 4); // the warps that share a scheduler
 
     const double granules = (double)t->patch[0] * t->patch[1] * (double)(chunk_granules(t) * t->chunks);
@@ -124,7 +125,7 @@ static void fit_ring(Tiling *t, int64_t most) {
 }
 
 static void place_weights(Search *search, Tiling t) {
-    const int64_t each = ceil_div(t.blocks, search->target->multiprocessors);
+    const int64_t each = (int64_t)ceil((double)t.blocks * t.problem->busy / search->target->multiprocessors);
     const int step_registers = 2 * t.column_tiles;
     int last_budget = 0;
     // First with room for as many blocks of the next kernel, then with less.

@@ -15,6 +15,7 @@ typedef struct {
     const char *form;
     Span span;
     int64_t groups, images, output[2], columns, channels, taps[2], stride[2], dilation[2];
+    double busy; // the part of the blocks that usually has work, which is less than 1 where sizes vary
     int element_bytes;
     bool exact;           // float32 with no tensor cores
     bool corrected;       // TF32, with two more products for what its rounding loses

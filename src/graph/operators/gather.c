@@ -1,5 +1,6 @@
 // Gather, GatherElements, GatherND and ScatterND. No index is used unchecked: a constant one is checked while lowering,
 // any other by a step of its own, which fails the run.
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -117,6 +118,7 @@ static Status lower_gather(Lowering *lowering, const Node *node) {
     Buffer *positions = nullptr;
     int axis = 0;
     TRY(read_axis(node, &axis));
+    assert(axis >= 0);
     TRY(resolve_indices(lowering, axis, 1, &positions));
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     const bool by_element = node->op->variant != 0;

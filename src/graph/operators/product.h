@@ -32,7 +32,7 @@ typedef struct {
 Domain product_domain(Lowering *lowering);
 
 // Lowers a product into a new buffer of this type and shape.
-Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, const Domain *out, Buffer **result);
+Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, const Domain *domain, Buffer **result);
 
 Status convolution_shape(Graph *graph, Node *node);
 Status convolution_lower(Lowering *lowering, const Node *node);

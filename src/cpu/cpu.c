@@ -165,11 +165,11 @@ Status cpu_device_open(Pool *pool, int threads, Device **device) {
     return STOKER_OK;
 }
 
-Status cpu_evaluate(Pool *pool, Ex value, int rank, const Ex *variables, Type type, void *out) {
+Status cpu_evaluate(Pool *pool, Workers *workers, Ex value, int rank, const Ex *variables, Type type, void *out) {
     Pool *scratch = pool_child(pool);
     int64_t *strides = NEW_ARRAY(scratch, int64_t, (size_t)rank);
     for (int i = rank - 1; i >= 0; i--) strides[i] = i + 1 < rank ? strides[i + 1] * ex_extent(variables[i + 1]) : 1;
-    host_map_evaluate(scratch, nullptr, &(KernelSource){value, rank, variables, type, nullptr, strides}, out);
+    host_map_evaluate(scratch, workers, &(KernelSource){value, rank, variables, type, nullptr, strides}, out);
     pool_destroy(scratch);
     return STOKER_OK;
 }

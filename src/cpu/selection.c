@@ -62,11 +62,12 @@ static void run_top_k(const Step *step, void *const *reads, void *const *writes,
     const Type type = step->reads.at[TOP_K_ROWS]->type;
     const size_t size = stoker_type_size(type);
     const char *row = reads[TOP_K_ROWS];
-    char *values = writes[TOP_K_VALUES];
-    int64_t *indices = writes[TOP_K_INDICES];
+    const int length = *(const int *)reads[TOP_K_LENGTH];
     for (int64_t r = 0; r < selection->rows; r++, row += size * (size_t)selection->length) {
         Best best = {scratch, 0, selection->most};
-        for (int i = 0; i < selection->length; i++) offer(&best, entry_at(selection, type, row, i));
+        char *values = (char *)writes[TOP_K_VALUES] + (size * (size_t)(r * selection->most));
+        int64_t *indices = (int64_t *)writes[TOP_K_INDICES] + (r * selection->most);
+        for (int i = 0; i < length; i++) offer(&best, entry_at(selection, type, row, i));
         sort_best_first(&best);
         for (int i = 0; i < best.count; i++) {
             values = mempcpy(values, row + (size * (size_t)best.at[i].index), size);

@@ -26,24 +26,33 @@ Key recipe_key(const Recipe *recipe) {
     return key;
 }
 
-void builder_want(Builder *builder, const Class *class, size_t limit) {
-    FOR_EACH (step, class->steps) builder->choices[*step].wanted = limit;
+void builder_want(Builder *builder, const Class *class, size_t first, size_t limit) {
+    FOR_EACH (step, class->steps) {
+        builder->choices[*step].first_wanted = first;
+        builder->choices[*step].wanted = limit;
+    }
 }
 
 static Status generate_step(Pool *, void *context, size_t step) {
     Builder *builder = context;
     Choice *choice = &builder->choices[step];
-    const size_t limit = choice->wanted;
-    choice->wanted = 0;
-    if (limit <= choice->recipes.count) return STOKER_OK;
+    const size_t first = choice->first_wanted, limit = choice->wanted;
+    choice->first_wanted = choice->wanted = 0;
+    bool missing = limit > choice->recipes.count;
+    for (size_t i = first; i < limit && !missing; i++) missing = !choice->recipes.at[i];
+    if (!missing) return STOKER_OK;
     if (!choice->workspace)
         choice->workspace = workspace_create(choice->pool, builder->plan, builder->plan->steps.at[step]);
     Recipes wider = {};
     Workspace *own = choice->workspace;
     Target target = builder->card->target;
     target.searches = (Searches){&builder->searched, choice->scratch};
+    target.skipped = own->step->kind == STEP_PRODUCT ? first : 0;
     TRY(recipes_for_step(&own->plan, &target, own->step, limit, &wider));
-    if (wider.count > choice->recipes.count) choice->recipes = wider;
+    for (size_t i = 0; i < wider.count; i++) {
+        if (i == choice->recipes.count) PUSH(choice->pool, choice->recipes, nullptr);
+        if (!choice->recipes.at[i]) choice->recipes.at[i] = wider.at[i];
+    }
     return STOKER_OK;
 }
 

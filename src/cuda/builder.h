@@ -25,8 +25,8 @@ typedef struct {
     Pool *pool;    // holds the workspace and the recipes, and ends with the plan
     Pool *scratch; // ends with the build
     Workspace *workspace;
-    Recipes recipes; // as many as were needed so far
-    size_t wanted;   // of the next builder_generate()
+    Recipes recipes;             // those that were needed so far; others before the last may be null
+    size_t first_wanted, wanted; // of the next builder_generate()
     size_t chosen;
 } Choice;
 
@@ -53,8 +53,8 @@ Status builder_start(Builder *builder, Pool *pool, Card *card, Plan *plan, Progr
 // Counts the time from now on as `phase`, and returns the phase that ends.
 Phase builder_phase(Builder *builder, Phase phase);
 
-// Asks for up to `limit` recipes for each step of a class.
-void builder_want(Builder *builder, const Class *class, size_t limit);
+// Asks for the recipes from number `first` to before `limit`, for each step of a class.
+void builder_want(Builder *builder, const Class *class, size_t first, size_t limit);
 // Makes all the recipes that are wanted, on all cores. A step that gets more has its earlier ones made anew, with new
 // constants.
 Status builder_generate(Builder *builder);

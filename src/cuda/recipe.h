@@ -15,6 +15,7 @@ typedef struct {
     int multiprocessors;
     size_t shared_bytes; // the most that one block can have
     Searches searches;   // zeroed, nothing is remembered
+    size_t skipped;      // so many of a product's first recipes are not needed, and may be null
 } Target;
 
 // One kernel: `extern "C" __global__ void run(void *argument..., int *fault)`, in a one-dimensional grid and block.
@@ -42,7 +43,7 @@ Status recipes_for_step(Plan *plan, const Target *target, const Step *step, size
 
 // A recipe's own constant has no `data` until it is wanted: this writes its buffer_bytes() to `out`.
 // Threads may call it at once, each with its own pool.
-Status recipe_constant(Pool *pool, const Buffer *constant, void *out);
+Status recipe_constant(Pool *pool, Workers *workers, const Buffer *constant, void *out);
 
 // The families behind recipes_for_step().
 Status map_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);

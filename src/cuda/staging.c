@@ -7,7 +7,7 @@ enum {
     KERNEL_ALIGNMENT = 16,
     SMALL_INPUT = 64 << 10,  // up to here a copy costs its latency rather than its bytes
     SMALL_OUTPUT = 16 << 10, // beyond this, scattered stores across the bus cost more than a copy
-    PIECE_BYTES = 128 << 10, // one piece crosses the bus while the host stages the next
+    PIECE_BYTES = 320 << 10, // one piece crosses the bus while the host stages the next
     MOST_STAGED = 64 << 20,  // pinned memory cannot be swapped, so larger tensors go through the driver's own staging
 };
 

@@ -78,6 +78,7 @@ bool store_can_launch(const Store *store, const Recipe *recipe) {
 typedef struct {
     const Store *store;
     Buffers constants;
+    Workers *workers; // for one constant; in a job they are busy, and its thread works alone
 } Upload;
 
 // Each job stages one constant, so the host never holds a second copy of all the weights.
@@ -86,7 +87,7 @@ static Status upload_constant(Pool *pool, void *context, size_t item) {
     const Buffer *constant = upload->constants.at[item];
     Card *card = upload->store->card;
     void *staging = constant->data ? nullptr : pool_allocate(pool, buffer_bytes(constant), 1);
-    if (staging) TRY(recipe_constant(pool, constant, staging));
+    if (staging) TRY(recipe_constant(pool, upload->workers, constant, staging));
     const void *content = staging ? staging : constant->data;
     TRY(cuda_device_enter(&card->device));
     const Status status = card_copy(card, store_constant(upload->store, constant), content, buffer_bytes(constant));
@@ -119,7 +120,7 @@ static size_t padded_bytes(const Buffer *constant) {
 }
 
 Status store_add_constants(Store *store, Builder *builder, Recipes recipes) {
-    Upload upload = {store, missing_constants(builder->pool, store, recipes)};
+    Upload upload = {store, missing_constants(builder->pool, store, recipes), builder->compiler.workers};
     if (!upload.constants.count) return STOKER_OK;
     const Phase outer = builder_phase(builder, LOADING);
     size_t bytes = 0;
@@ -136,7 +137,15 @@ Status store_add_constants(Store *store, Builder *builder, Recipes recipes) {
     }
     // A network's last layers are its largest, and one core would be left packing them.
     qsort((void *)upload.constants.at, upload.constants.count, sizeof(Buffer *), largest_first);
-    TRY(jobs_run(builder->compiler.workers, (Progress){}, "", upload.constants.count, upload_constant, &upload));
+    while (upload.constants.count &&
+           buffer_bytes(*upload.constants.at) > bytes / (size_t)workers_count(upload.workers)) {
+        Pool *scratch = pool_child(builder->pool);
+        TRY(upload_constant(scratch, &upload, 0));
+        pool_destroy(scratch);
+        upload.constants.at++;
+        upload.constants.count--;
+    }
+    TRY(jobs_run(upload.workers, (Progress){}, "", upload.constants.count, upload_constant, &upload));
     builder_phase(builder, outer);
     return STOKER_OK;
 }

@@ -47,7 +47,7 @@ static Status recall(Builder *builder, Classes *classes, size_t limit) {
         const Bytes entry = find_choice(builder, classes->at[i], limit);
         found[i].index = MOST_CANDIDATES;
         if (entry.size == sizeof *found) memcpy(&found[i], entry.at, sizeof *found);
-        if (found[i].index < MOST_CANDIDATES) builder_want(builder, classes->at[i], found[i].index + 1);
+        if (found[i].index < MOST_CANDIDATES) builder_want(builder, classes->at[i], found[i].index, found[i].index + 1);
     }
     TRY(builder_generate(builder));
 
@@ -65,7 +65,7 @@ static Status recall(Builder *builder, Classes *classes, size_t limit) {
 }
 
 static Status widen(Builder *builder, Classes classes, size_t limit) {
-    FOR_EACH (class, classes) builder_want(builder, *class, limit);
+    FOR_EACH (class, classes) builder_want(builder, *class, 0, limit);
     return builder_generate(builder);
 }
 

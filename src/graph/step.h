@@ -20,7 +20,7 @@ struct Buffer {
     size_t offset;             // BUFFER_ARENA: bytes into the arena, a multiple of ARENA_ALIGNMENT
     bool bounded;              // BUFFER_INPUT: the memory may be shorter than `length`; only what is there is read
     Ex limit;                  // null, or the elements that an input's or output's memory has in this run
-    bool kept;                 // it holds a size or the result of a check, so it is written even if nothing loads it
+    bool kept;                 // it is written whether or not anything loads it, as a size or a check must be
     int overflow_fault;        // if not 0, float32 narrowed to float16: the fault for a finite value that does not fit
 };
 

@@ -7,8 +7,8 @@
 #include "ops/scalar.h"
 
 // STEP_TOP_K reads rows of float32, float64 or int64. For each it writes `most` values of that type, and their int64
-// indices.
-enum { TOP_K_ROWS };
+// indices. One int32 says how much of each row counts; if that is less than `most`, so is what is written.
+enum { TOP_K_ROWS, TOP_K_LENGTH };
 enum { TOP_K_VALUES, TOP_K_INDICES, TOP_K_SCRATCH };
 
 // STEP_NMS takes each row's boxes in order, and keeps those that no box kept earlier overlaps by more than the IoU

@@ -173,7 +173,8 @@ static void the_interpreter_gives_every_point_its_value(void **) {
             if (nesting(sample.e) > 2) continue;
             PUSH(w->pool, w->made, sample);
             sample = reduce(w, sample, OUTER, VARIABLES - OUTER);
-            assert_int_equal(cpu_evaluate(w->pool, sample.e, OUTER, w->variables, STOKER_INT64, found), STOKER_OK);
+            assert_int_equal(cpu_evaluate(w->pool, nullptr, sample.e, OUTER, w->variables, STOKER_INT64, found),
+                             STOKER_OK);
             for (int64_t p = 0; p < w->points; p += inner) expect(w, seed, sample, p, found[p / inner]);
         }
         pool_destroy(w->pool);
@@ -187,7 +188,7 @@ static float *map_floats(Pool *pool, Ex (*function)(Buffer *, Ex), const float *
     buffer->data = x;
     const Ex at = ex_variable(exprs_create(pool), count);
     float *out = NEW_ARRAY(pool, float, (size_t)count);
-    assert_int_equal(cpu_evaluate(pool, function(buffer, at), 1, &at, STOKER_FLOAT32, out), STOKER_OK);
+    assert_int_equal(cpu_evaluate(pool, nullptr, function(buffer, at), 1, &at, STOKER_FLOAT32, out), STOKER_OK);
     return out;
 }
 

@@ -116,7 +116,7 @@ Status product_recipes(Plan *plan, const Target *target, const Step *step, size_
             PUSH(plan->pool, *recipes, looped.at[next++]);
         } else {
             const Tiling tiling = tilings_take(&tilings);
-            PUSH(plan->pool, *recipes, write_recipe(plan, &tiling));
+            PUSH(plan->pool, *recipes, recipes->count < target->skipped ? nullptr : write_recipe(plan, &tiling));
         }
     }
     pool_destroy(pool);

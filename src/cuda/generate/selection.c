@@ -21,6 +21,7 @@ static Launch make_launch(Pool *pool, const Step *step, const char *kernel, int6
     define(&source, "int", "THREADS", threads);
     define(&source, "long long", "ROWS", selection->rows);
     define(&source, "int", "LENGTH", selection->length);
+    define(&source, "bool", "LENGTH_VARIES", step->reads.at[TOP_K_LENGTH]->role != BUFFER_CONSTANT);
     define(&source, "int", "MOST", selection->most);
     define(&source, "bool", "SMALLEST", selection->smallest);
     define(&source, "long long", "ROWS_PER_IMAGE", selection->rows_per_image);

@@ -137,9 +137,9 @@ Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *va
     return &derived->buffer;
 }
 
-Status recipe_constant(Pool *pool, const Buffer *constant, void *out) {
+Status recipe_constant(Pool *pool, Workers *workers, const Buffer *constant, void *out) {
     const Derived *derived = (const Derived *)constant;
-    return cpu_evaluate(pool, derived->value, constant->rank, derived->variables, constant->type, out);
+    return cpu_evaluate(pool, workers, derived->value, constant->rank, derived->variables, constant->type, out);
 }
 
 // A kernel that does nothing. It holds the plugin's place while its neighbours are tuned, and brings its constants.

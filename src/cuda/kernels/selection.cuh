@@ -88,21 +88,21 @@ static __device__ __forceinline__ const Entry *sort_entries(Entry *from, int cou
 
 // Counts the elements that pass `test(element, index)`, and writes the entries of `room` of them in no fixed order.
 template <class Test>
-static __device__ __forceinline__ int collect(const Element *row, Test test, Entry *entries, int room) {
+static __device__ __forceinline__ int collect(const Element *row, int length, Test test, Entry *entries, int room) {
     // Loads are issued in batches, since one at a time would leave the block waiting on memory.
     constexpr int PER_THREAD = (LENGTH + THREADS - 1) / THREADS;
     constexpr int BATCH = PER_THREAD < 13 ? PER_THREAD : 13;
     __shared__ int found;
     if (threadIdx.x == 0) found = 0;
     __syncthreads();
-    for (int first = threadIdx.x; first < LENGTH; first += BATCH * THREADS) {
+    for (int first = threadIdx.x; first < length; first += BATCH * THREADS) {
         Element elements[BATCH];
 #pragma unroll
-        for (int j = 0; j < BATCH; j++) elements[j] = row[min(first + j * THREADS, LENGTH - 1)];
+        for (int j = 0; j < BATCH; j++) elements[j] = row[min(first + j * THREADS, length - 1)];
 #pragma unroll
         for (int j = 0; j < BATCH; j++) {
             const int index = first + j * THREADS;
-            if (index >= LENGTH || !test(elements[j], index)) continue;
+            if (index >= length || !test(elements[j], index)) continue;
             const int slot = atomicAdd(&found, 1);
             if (slot < room) entries[slot] = Entry::of(elements[j], index);
         }
@@ -120,8 +120,8 @@ struct Sorted {
 
 // The entries of the elements that pass `test`, best first. It starts and ends with a barrier.
 template <class Test>
-static __device__ __forceinline__ Sorted sort_passing(const Element *row, Test test, Space space) {
-    const int count = collect(row, test, space.shared, SHARED_ROOM);
-    if (LENGTH > SHARED_ROOM && count > SHARED_ROOM) collect(row, test, space.scratch, LENGTH);
+static __device__ __forceinline__ Sorted sort_passing(const Element *row, int length, Test test, Space space) {
+    const int count = collect(row, length, test, space.shared, SHARED_ROOM);
+    if (LENGTH > SHARED_ROOM && count > SHARED_ROOM) collect(row, length, test, space.scratch, LENGTH);
     return {sort_entries(space.room_for(count), count), count};
 }

@@ -95,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
     for (long long row = blockIdx.x; row < ROWS; row += gridDim.x) {
         const auto high_enough = [least](float score, int) { return !THRESHOLDED || score > least; };
-        const Sorted sorted = sort_passing(scores + row * LENGTH, high_enough, {shared_entries, spilt_entries});
+        const Sorted sorted = sort_passing(scores + row * LENGTH, LENGTH, high_enough, {shared_entries, spilt_entries});
         int *kept = all_kept + row * MOST;
         int count = min(sorted.count, limit);
 

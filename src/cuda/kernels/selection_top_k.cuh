@@ -5,14 +5,13 @@
 #include "cuda/kernels/selection.cuh"
 
 constexpr int GROUPS = 2 * MOST > THREADS ? 2 * MOST : THREADS;
-constexpr bool BOUND_HELPS = LENGTH >= 2 * GROUPS;
 
-static __device__ __forceinline__ Entry find_bound(const Element *row, Space space) {
+static __device__ __forceinline__ Entry find_bound(const Element *row, int length, Space space) {
     Entry *leaders = space.room_for(GROUPS);
     for (int group = threadIdx.x; group < GROUPS; group += THREADS) {
         Entry best = Entry::of(row[group], group);
 #pragma unroll 8
-        for (int i = group + GROUPS; i < LENGTH; i += GROUPS) {
+        for (int i = group + GROUPS; i < length; i += GROUPS) {
             const Entry entry = Entry::of(row[i], i);
             if (entry < best) best = entry;
         }
@@ -23,18 +22,20 @@ static __device__ __forceinline__ Entry find_bound(const Element *row, Space spa
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    run(const Element *rows, Element *values, long long *indices, char *scratch, int *) {
+    run(const Element *rows, const int *counted, Element *values, long long *indices, char *scratch, int *) {
     __shared__ Entry shared[2 * SHARED_ROOM];
     const Space space = {shared, (Entry *)(scratch + blockIdx.x * selection_slot_bytes(LENGTH, false, WIDE))};
     start_dependents();
     wait_for_inputs();
+    const int length = LENGTH_VARIES ? max(0, min(*counted, LENGTH)) : LENGTH;
+    const bool bound_helps = length >= 2 * GROUPS;
 
     for (long long r = blockIdx.x; r < ROWS; r += gridDim.x) {
         const Element *row = rows + r * LENGTH;
-        const Entry bound = BOUND_HELPS ? find_bound(row, space) : Entry{};
-        const auto within_bound = [bound](Element x, int i) { return !BOUND_HELPS || !(bound < Entry::of(x, i)); };
-        const Entry *best = sort_passing(row, within_bound, space).entries;
-        for (int i = threadIdx.x; i < MOST; i += THREADS) {
+        const Entry bound = bound_helps ? find_bound(row, length, space) : Entry{};
+        const auto within_bound = [=](Element x, int i) { return !bound_helps || !(bound < Entry::of(x, i)); };
+        const Entry *best = sort_passing(row, length, within_bound, space).entries;
+        for (int i = threadIdx.x; i < min(MOST, length); i += THREADS) {
             values[r * MOST + i] = row[best[i].index()];
             indices[r * MOST + i] = best[i].index();
         }

@@ -18,6 +18,7 @@ static Ex sum_of_run(Lowering *lowering, Buffer *list, Ex run, Ex last) {
     return ex_reduce(REDUCE_SUM, ex_select(counts, term, ex_like(term, 0)), 1, &member);
 }
 
+// Each level is kept, since fusion would nest their loops.
 static Buffer *running_sums(Lowering *lowering, Buffer *list, Type type) {
     const Domain all = lower_domain(lowering, 1, list->dims);
     const Ex run = ex_divide_by(all.index[0], RUN), before = ex_plus(run, -1);
@@ -25,11 +26,12 @@ static Buffer *running_sums(Lowering *lowering, Buffer *list, Type type) {
     if (list->length > RUN) {
         const Domain runs = lower_domain(lowering, 1, (int64_t[]){ceil_div(list->length, RUN)});
         Buffer *totals = lower_map(lowering, type, &runs, sum_of_run(lowering, list, runs.index[0], ex_like(run, RUN)));
+        totals->kept = true;
         earlier = ex_select(ex_not(run), earlier, lower_read(lowering, running_sums(lowering, totals, type), &before));
     }
     Buffer *sums = lower_map(lowering, type, &all,
                              ex_add(earlier, sum_of_run(lowering, list, run, ex_modulo_by(all.index[0], RUN))));
-    sums->kept = true; // a search must not compute them anew at each probe
+    sums->kept = true;
     return sums;
 }
 

@@ -13,7 +13,7 @@ static Status check_single(const Value *input, unsigned types) {
     return rule_single(input);
 }
 
-// The steps work on whole buffers, so one whose size varies gets `filler` wherever it has nothing.
+// NMS works on whole buffers, so one whose size varies gets `filler` wherever it has nothing.
 static Buffer *filled(Lowering *lowering, Buffer *buffer, double filler) {
     if (!buffer_varies(buffer)) return buffer;
     const Domain all = lower_domain(lowering, buffer->rank, buffer->dims);
@@ -103,19 +103,22 @@ static Status lower_top_k(Lowering *lowering, const Node *node) {
     }
     if (!x->length) return x->dims[axis] || ex_is(k, 0) ? STOKER_OK : FAIL(STOKER_INVALID, "the axis is empty");
 
-    // Of equal elements the first wins, so a filler that is the worst of all loses to every real one.
-    const bool smallest = !node_integer(node, "largest", 1);
-    const double worst = !smallest ? -INFINITY : type_is_real(x->type) ? NAN : INFINITY;
-    Buffer *rows = filled(lowering, exchange_with_last(lowering, x, axis, computed_as[kind_of(x->type)]), worst);
+    Buffer *rows = exchange_with_last(lowering, x, axis, computed_as[kind_of(x->type)]);
+    if (rows->limit) rows = rule_copy(lowering, rows); // the step may read every row within the bounds
     Selection *selection = nullptr;
     TRY(select_from(lowering, rows, min64(ex_bound(k), rows->dims[rows->rank - 1]), &selection));
-    selection->smallest = smallest;
+    selection->smallest = !node_integer(node, "largest", 1);
+    const Ex length = lower_extent(lowering, x, axis);
+    Buffer *counted = ex_known(length, nullptr) ? lower_constant(lowering, STOKER_INT32, 0, nullptr, &selection->length)
+                                                : lower_map(lowering, STOKER_INT32, &(Domain){},
+                                                            ex_min(length, ex_like(length, selection->length)));
 
     int64_t dims[MAX_RANK];
     for (int i = 0; i < rows->rank; i++) dims[i] = i == rows->rank - 1 ? selection->most : rows->dims[i];
     Step *step = lower_step(lowering, STEP_TOP_K);
     step->settings = selection;
     PUSH(lowering->pool, step->reads, rows);
+    PUSH(lowering->pool, step->reads, counted);
     add_write(lowering, step, rows->type, rows->rank, dims);
     add_write(lowering, step, STOKER_INT64, rows->rank, dims);
     add_scratch(lowering, step);
@@ -236,7 +239,7 @@ static Status lower_nms(Lowering *lowering, const Node *node) {
         const Domain all =
             lower_domain_over(3, (Ex[]){lower_extent(lowering, scores, 0), lower_extent(lowering, scores, 2),
                                         ex_integer(lowering->exprs, 4)});
-        scores = filled(lowering, rule_copy(lowering, scores), -INFINITY);
+        scores = filled(lowering, scores, -INFINITY);
         boxes = filled(lowering, lower_map(lowering, STOKER_FLOAT32, &all, lower_read(lowering, boxes, all.index)), 0);
     }
     const Ex most = most_per_class(lowering->exprs, node, ex_integer(lowering->exprs, scores->dims[2]));

@@ -8,7 +8,7 @@ endif()
 
 option(STOKER_TESTS "Build the C tests and the GPU emulator" ON)
 option(STOKER_PYTHON "Build the Python package" ON)
-option(STOKER_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+set(STOKER_SANITIZE OFF CACHE STRING "ON for AddressSanitizer and UBSan, thread for ThreadSanitizer")
 
 set(CMAKE_C_STANDARD 23)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -24,7 +24,8 @@ endif()
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 add_compile_definitions(_GNU_SOURCE STOKER_VERSION="${PROJECT_VERSION}")
 if(STOKER_SANITIZE)
-  set(SANITIZERS -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  set(SANITIZERS -fsanitize=$<IF:$<STREQUAL:${STOKER_SANITIZE},thread>,thread,address$<COMMA>undefined>
+                 -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_options(${SANITIZERS})
   add_link_options(${SANITIZERS})
 endif()

@@ -65,8 +65,8 @@ static void take_graph(Bench *bench) {
 }
 
 static double time_us(Bench *bench, int kind) {
-    typeof(cuGraphLaunch) *launch = dlsym(driver, TEXT(cuGraphLaunch));
-    typeof(cuStreamSynchronize) *await = dlsym(driver, TEXT(cuStreamSynchronize));
+    CUresult (*launch)(CUgraphExec, CUstream) = dlsym(driver, TEXT(cuGraphLaunch));
+    CUresult (*await)(CUstream) = dlsym(driver, TEXT(cuStreamSynchronize));
     CUstream stream = stoker_session_stream(bench->sessions[BARE]);
     const double start = now_ms();
     for (int i = 0; i < RUNS; i++) {

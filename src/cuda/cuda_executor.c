@@ -16,7 +16,7 @@ typedef struct {
 
 static Status build(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program) {
     TRY(program_build(pool, device, plan, progress, program));
-    (*program)->model_bytes = (*program)->weight_bytes + ALLOCATION_SLACK;
+    (*program)->model_bytes = (*program)->weight_bytes + (2 * (size_t)ALLOCATION_SLACK);
     (*program)->runner_bytes = plan->arena_bytes + ALLOCATION_SLACK + staging_most_bytes(plan);
     return STOKER_OK;
 }
@@ -50,7 +50,7 @@ static Status open_inside(void *context) {
     Held *held = card_hold(call->pool, card);
     TRY(held_allocate(held, plan->arena_bytes));
     made->places = (Places){call->program->store, held->memory};
-    TRY(staging_create(call->pool, card, plan, made->stream, &made->places, &made->staging));
+    TRY(staging_create(call->pool, card, plan, made->stream, call->program->bring, &made->places, &made->staging));
     TRY(open_plugins(call->pool, card, plan->steps, &made->places));
     return chain_create(call->pool, &made->places, call->program->recipes, plan->steps.at, &made->chain);
 }

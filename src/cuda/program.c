@@ -1,5 +1,6 @@
 #include "cuda/program.h"
 
+#include "cuda/staging.h"
 #include "cuda/trace.h"
 #include "cuda/tuning.h"
 
@@ -10,6 +11,13 @@ typedef struct {
     Progress progress;
     CudaProgram *program;
 } BuildCall;
+
+static Status add_bring(CudaProgram *program, Builder *builder) {
+    Launch launch = {"#include \"cuda/kernels/bring.cuh\"\n"};
+    TRY(store_add_kernels(program->store, builder, (Recipes){&(Recipe *){&(Recipe){.launches = {&launch, 1}}}, 1}));
+    program->bring = store_kernel(program->store, &launch)->function;
+    return STOKER_OK;
+}
 
 // Tuning leaves only its choices behind, so a cold build and a cached one load the program in the same way.
 static Status build_inside(void *context) {
@@ -23,6 +31,7 @@ static Status build_inside(void *context) {
     made->store = store_create(call->pool, call->card, nullptr);
     made->store->cubins = &made->program.derived;
     TRY(store_add_chosen(made->store, &builder));
+    if (staging_wants_kernel(call->plan)) TRY(add_bring(made, &builder));
     // Like a failure to write the cache, one to prune it is not the build's.
     const Cache *cache = builder.compiler.cache;
     if (cache->grown) (void)cache_prune(call->scratch, cache->settings);

@@ -6,7 +6,8 @@
 typedef struct {
     Program program;
     Store *store;
-    Recipes recipes; // for each step
+    Recipes recipes;  // for each step
+    CUfunction bring; // kernels/bring.cuh, or null if every input is small
 } CudaProgram;
 
 // The executor's `build`.

@@ -37,6 +37,7 @@ struct Staging {
     Card *card;
     const Plan *plan;
     Stream *stream;
+    CUfunction bring;
     Places *places;
     Port *inputs, *outputs;
     // The pinned side has the small inputs, the small outputs and the fault word. The card's has the small inputs, with
@@ -58,14 +59,15 @@ static Port *create_ports(Pool *pool, Card *card, Buffers buffers, const Table *
     return ports;
 }
 
-Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, Places *places, Staging **staging) {
+Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, CUfunction bring, Places *places,
+                      Staging **staging) {
     Table reread = {pool};
     FOR_EACH (step, plan->steps)
         FOR_EACH (buffer, (*step)->reads)
             if ((*buffer)->role == BUFFER_OUTPUT) table_set(&reread, *buffer, *buffer);
 
     Staging *made = *staging = NEW(pool, Staging);
-    *made = (Staging){card, plan, stream, places, .block = card_hold(pool, card)};
+    *made = (Staging){card, plan, stream, bring, places, .block = card_hold(pool, card)};
     size_t offset = 0;
     made->inputs = create_ports(pool, card, plan->inputs, &reread, &offset);
     made->unsent_end = offset;
@@ -78,6 +80,12 @@ Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, 
     places->outputs = NEW_ARRAY(pool, void *, plan->outputs.count);
     places->fault = (int *)((char *)made->block->pinned + offset);
     return STOKER_OK;
+}
+
+bool staging_wants_kernel(const Plan *plan) {
+    FOR_EACH (input, plan->inputs)
+        if (buffer_bytes(*input) > SMALL_INPUT) return true;
+    return false;
 }
 
 size_t staging_most_bytes(const Plan *plan) {
@@ -182,12 +190,26 @@ static Status send_packed(Staging *staging, Manner manner) {
     return STOKER_OK;
 }
 
+// Both allocations have slack for the rest of the last vector.
+static Status bring(const Staging *staging, char *to, char *from, size_t bytes) {
+    enum { THREADS = 128 };
+    const int64_t vectors = ceil_div((int64_t)bytes, KERNEL_ALIGNMENT);
+    char *last = from + ((vectors - 1) * KERNEL_ALIGNMENT);
+    void *arguments[] = {(void *)&to, (void *)&from, (void *)&last};
+    const CUDA_KERNEL_NODE_PARAMS kernel = {
+        staging->bring, (unsigned)ceil_div(vectors, THREADS), 1, 1, THREADS, 1, 1, 0, arguments};
+    return kernel_queue(staging->stream->current, &kernel);
+}
+
 static Status send_staged(const Staging *staging, const Port *port, const Binding *binding) {
     TRY(stream_drain(staging->stream));
     for (size_t start = 0; start < binding->bytes; start += PIECE_BYTES) {
         const size_t bytes = (size_t)min64(PIECE_BYTES, (int64_t)(binding->bytes - start));
         char *piece = memcpy((char *)port->own->pinned + start, (const char *)binding->data + start, bytes);
-        TRY(copy_queue(staging->stream->current, (char *)port->own->memory + start, piece, bytes));
+        char *to = (char *)port->own->memory + start;
+        const bool last = start + bytes == binding->bytes;
+        TRY(last && staging->bring ? bring(staging, to, piece, bytes)
+                                   : copy_queue(staging->stream->current, to, piece, bytes));
     }
     return STOKER_OK;
 }

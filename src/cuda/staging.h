@@ -10,7 +10,11 @@
 typedef struct Staging Staging;
 
 // Sets the inputs, outputs and fault word of `places`, which must outlive it. The word is in pinned host memory.
-Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, Places *places, Staging **staging);
+Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, CUfunction bring, Places *places,
+                      Staging **staging);
+
+// Whether it can use kernels/bring.cuh, which is `bring` above. With null it uses the copy engine.
+bool staging_wants_kernel(const Plan *plan);
 
 // The most GPU memory that one holds.
 size_t staging_most_bytes(const Plan *plan);

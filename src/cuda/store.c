@@ -26,9 +26,19 @@ void *store_constant(const Store *store, const Buffer *constant) {
 
 // Kernels
 
-static Status load_kernel(Store *store, Bytes cubin, Kernel *kernel) {
-    Held *held = card_hold(store->pool, store->card);
-    TRY(CU(cuModuleLoadData, &held->module, cubin.at));
+// A kernel that has its place in a store, and is yet to be loaded.
+typedef struct {
+    Held *held;
+    Kernel *kernel;
+    Bytes cubin;
+} Module;
+
+typedef VECTOR(Module) Modules;
+
+static Status load_module(const Module *module) {
+    Held *held = module->held;
+    Kernel *kernel = module->kernel;
+    TRY(CU(cuModuleLoadData, &held->module, module->cubin.at));
     TRY(CU(cuModuleGetFunction, &kernel->function, held->module, "run"));
     CUfunction function = kernel->function;
     TRY(CU(cuFuncGetAttribute, &kernel->registers, CU_FUNC_ATTRIBUTE_NUM_REGS, function));
@@ -36,13 +46,17 @@ static Status load_kernel(Store *store, Bytes cubin, Kernel *kernel) {
     TRY(CU(cuFuncGetAttribute, &kernel->static_shared_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function));
     TRY(CU(cuFuncGetAttribute, &kernel->local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, function));
     // Only a limit: a launch takes what it asks for.
-    const int dynamic_bytes = (int)store->card->target.shared_bytes - kernel->static_shared_bytes;
+    const int dynamic_bytes = (int)held->card->target.shared_bytes - kernel->static_shared_bytes;
     TRY(CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes));
     return CU(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, SHARED_CARVE_OUT);
 }
 
-Status store_add_kernels(Store *store, Builder *builder, Recipes recipes) {
-    Pool *scratch = pool_child(builder->pool);
+static Status load_modules(Modules modules) {
+    FOR_EACH (module, modules) TRY(load_module(module));
+    return STOKER_OK;
+}
+
+static Status find_modules(Pool *scratch, Store *store, Builder *builder, Recipes recipes, Modules *modules) {
     VECTOR(const char *) sources = {};
     FOR_EACH (recipe, recipes)
         FOR_EACH (launch, (*recipe)->launches) {
@@ -54,11 +68,22 @@ Status store_add_kernels(Store *store, Builder *builder, Recipes recipes) {
     const Phase outer = builder_phase(builder, COMPILING);
     Entry *cubins = NEW_ARRAY(scratch, Entry, sources.count);
     TRY(compile_all(scratch, &builder->compiler, sources.count, sources.at, cubins));
-    builder_phase(builder, LOADING);
+    builder_phase(builder, outer);
     for (size_t i = 0; i < sources.count; i++) {
-        TRY(load_kernel(store, cubins[i].content, table_get(&store->kernels, sources.at[i])));
+        PUSH(scratch, *modules,
+             (Module){card_hold(store->pool, store->card), table_get(&store->kernels, sources.at[i]),
+                      cubins[i].content});
         if (store->cubins) entries_keep(store->pool, store->cubins, cubins[i]);
     }
+    return STOKER_OK;
+}
+
+Status store_add_kernels(Store *store, Builder *builder, Recipes recipes) {
+    Pool *scratch = pool_child(builder->pool);
+    Modules modules = {};
+    TRY(find_modules(scratch, store, builder, recipes, &modules));
+    const Phase outer = builder_phase(builder, LOADING);
+    TRY(load_modules(modules));
     builder_phase(builder, outer);
     pool_destroy(scratch);
     return STOKER_OK;
@@ -165,8 +190,31 @@ static Status choose_what_launches(Store *store, Builder *builder, size_t step) 
                 builder->plan->steps.at[step]->name, store->card->device.detail);
 }
 
+typedef struct {
+    Store *store;
+    Builder *builder;
+    Recipes recipes;
+    Modules modules;
+} Loading;
+
+static Status add_constants(void *context) {
+    const Loading *loading = context;
+    return store_add_constants(loading->store, loading->builder, loading->recipes);
+}
+
+// The driver loads kernels one at a time, so the weights are packed meanwhile. Only that half uses the pools.
+static Status load_half(Pool *, void *context, size_t half) {
+    const Loading *loading = context;
+    Card *card = loading->store->card;
+    return half ? IN_CONTEXT(card, load_modules(loading->modules)) : card_guarded(card, add_constants, context);
+}
+
 Status store_add_chosen(Store *store, Builder *builder) {
-    TRY(store_add_kernels(store, builder, builder_all_chosen(builder->pool, builder)));
+    Loading loading = {store, builder, builder_all_chosen(builder->pool, builder)};
+    TRY(find_modules(builder->pool, store, builder, loading.recipes, &loading.modules));
+    Workers *pair;
+    TRY(workers_create(builder->pool, (int)min64(workers_count(builder->compiler.workers), 2), &pair));
+    TRY(jobs_run(pair, (Progress){}, "", 2, load_half, &loading));
     for (size_t step = 0; step < builder->plan->steps.count; step++) TRY(choose_what_launches(store, builder, step));
     return store_add_constants(store, builder, builder_all_chosen(builder->pool, builder));
 }

@@ -54,7 +54,7 @@ static void a_bounded_input_gets_room_as_it_grows(void **) {
     Staging *staging;
     Stream *stream;
     assert_int_equal(stream_open(pool, &card->device, &stream), STOKER_OK);
-    assert_int_equal(staging_create(pool, card, &plan, stream, &places, &staging), STOKER_OK);
+    assert_int_equal(staging_create(pool, card, &plan, stream, nullptr, &places, &staging), STOKER_OK);
 
     static const struct {
         size_t bytes;

@@ -70,6 +70,21 @@ def test_a_started_run_delivers_host_outputs_when_it_is_finished(stack):
     assert (outputs[0].shape[:2], room[0, :2].tolist()) == ([1, 2], [1, 3])
 
 
+def test_a_finish_after_a_refused_start_writes_nothing(stack):
+    case = Case("NonZero(x)", x=[0.0, 4.0])
+    session = open_session(stack, case.model())
+    x, y = memories(stack, case.inputs["x"], np.zeros((1, 2), np.int64))
+    session.call("start", driver.on_gpu(x=x), 1, driver.on_gpu(y=y), 1)
+    small = np.full(1, -1)
+    outputs = binding.describe({"y": small})
+    with pytest.raises(binding.Error, match="needs 16 bytes"):
+        session.call("start", driver.on_gpu(x=x), 1, outputs, 1)
+    with pytest.raises(binding.Error, match="the last start failed"):
+        session.call("finish", outputs, 1)
+    session.call("finish", None, 0)
+    assert (small[0], y.read()[0, 0]) == (-1, 1)
+
+
 def test_a_fault_in_any_started_run_fails_the_finish(stack):
     session = open_session(stack, PICK.model())
     x, good, bad, y = memories(stack, PICK.inputs["x"], np.int64([1]), np.int64([9]), np.float32([0]))

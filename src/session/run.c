@@ -34,6 +34,7 @@ static bool any_on_host(const Binding *bindings, size_t count) {
 
 static Status start(stoker_session *session, Manner manner, stoker_tensor *outputs) {
     Slot *slot = session->slots;
+    session->started = nullptr; // whose bindings are about to go
     TRY(bindings_set(session, outputs));
     const bool to_host = any_on_host(session->output_bindings, session->demand.output_count);
     if (slot->captured && (to_host || any_on_host(session->input_bindings, session->input_count)))
@@ -89,7 +90,7 @@ static Status settle(stoker_session *session, bool captured_too) {
 
 Status stoker_session_finish(stoker_session *session, stoker_tensor *outputs, size_t output_count) {
     if (!session) return missing_argument(__func__);
-    if (outputs && !session->started) return FAIL(STOKER_INVALID, "no run has been started");
+    if (outputs && !session->started) return FAIL(STOKER_INVALID, "no run has been started, or the last start failed");
     if (outputs) TRY(check_count(session->started->build->demand.output_count, output_count));
     TRY(settle(session, true));
     if (outputs) outputs_describe(session->started, session->extents, outputs);

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import binding
+import driver
 import stoker
 from driver import emulator_count
 from graphs import Case, assert_close
@@ -111,6 +112,22 @@ def test_o2_gpu_views_give_the_result_of_their_values(affine, on_gpu):
     assert_close({"y": affine.run({"x": channels_last})["y"].numpy()}, AFFINE.expected())
     channels_last.contiguous = lambda: on_gpu(-X)
     assert_close({"y": affine.run({"x": channels_last})["y"].numpy()}, {"y": -X * W + B})
+
+
+def test_the_fault_of_a_replay_is_reported(tmp_path, on_gpu):
+    case, launches = Case("Gather(x, i)", x=(5,), i=[1]), []
+    model, x = stoker.load(saved(tmp_path, case.model()), "cuda"), on_gpu(case.inputs["x"])
+    good, bad = on_gpu(np.int64([1])), on_gpu(np.int64([9]))
+    model.run({"x": x, "i": good})
+    with driver.primary_context():
+        for index in (good, bad):
+            with driver.capture(ctypes.c_void_p(x.streams[0]), launches):
+                model.run({"x": x, "i": index})
+        launches[0]()
+        model.check_replays()
+        launches[1]()
+    with pytest.raises(stoker.Error, match="out of range"):
+        model.check_replays()
 
 
 def test_a_tensor_on_another_device_is_refused(tmp_path, affine, on_gpu):

@@ -113,6 +113,44 @@ def test_top_k_takes_its_k_from_the_data(device):
                 model.run(case.inputs | {"k": np.int64([k])})
 
 
+def test_nms_of_a_varying_number_of_boxes_keeps_every_score_and_no_filler(device):
+    boxes, scores = np.float32([[[i, i, i + 1, i + 1] for i in range(6)]]), [[[1, -np.inf, np.nan, -5, 7, 8]]]
+    case = Case(
+        "b = Slice(boxes, ZERO, n, ONE); s = Slice(scores, ZERO, n, TWO); NonMaxSuppression(b, s, MOST)",
+        boxes=boxes,
+        scores=np.float32(scores),
+        n=[4],
+        ZERO=[0],
+        ONE=[1],
+        TWO=[2],
+        MOST=[9],
+    )
+    assert binding.run(case.model(), case.inputs, device=device)["y"][:, 2].tolist() == [2, 0, 3, 1]
+
+
+@pytest.mark.gpu
+def test_a_residual_block_is_right_at_every_batch_and_size_in_one_build():
+    case = Case(
+        "a = Conv<pads=[1,1,1,1], strides=[2,2]>(x, U); r = Relu(a); b = Conv(r, V, BIAS);"
+        "c = Conv<strides=[2,2]>(x, W); s = Add(b, c); t = Relu(s); m = GlobalAveragePool(t); f = Flatten(m);"
+        "y = Gemm(f, F)",
+        keep=["t"],
+        x=(1, 16, 6, 6),
+        U=normal(16, 16, 3, 3, scale=0.1),
+        V=normal(32, 16, 1, 1, scale=0.2),
+        BIAS=(32,),
+        W=normal(32, 16, 1, 1, scale=0.2),
+        F=(32, 10),
+    )
+    random, oracle = np.random.default_rng(4), oracle_of(case)
+    dims = {"x0": (1, 4, 4), "x1": 16, "x2": (1, 9, 9), "x3": (1, 9, 9)}
+    with binding.Model(case.model("free"), "cuda", "fp16", dims) as model:
+        for batch, rows, columns in ((3, 9, 4), (1, 1, 1), (4, 6, 9), (2, 5, 5)):
+            inputs = {"x": normal(batch, 16, rows, columns)(random)}
+            assert_close(model.run(inputs, "gpu"), oracle(inputs), 1e-2)
+        assert len(model.builds) == 1
+
+
 def test_lengths_from_the_data_that_do_not_agree_fail_the_run(device):
     case = Case("p = NonZero(a); q = NonZero(b); Add(p, q)", a=[1, 1, 0, 1], b=[0, 1, 1, 1])
     with binding.Model(case.model(), device) as model:

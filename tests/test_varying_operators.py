@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 import binding
 from graphs import assert_close
 from operator_cases import CASES
+from random_cases import KINDS, random_case
 
 # The reasons that the manual gives for a build that cannot serve sizes that vary.
 RIGID = re.compile(r"the same (size|shape) in every run|depends on the values of the model's inputs|must be a constant")
@@ -47,7 +48,7 @@ def cut_by_the_data(case, choice):
     return (model, inputs) if inputs.keys() != case.inputs.keys() else None
 
 
-def runs_when_cut(case, choice, device):
+def runs_when_cut(case, choice, device, least=0):
     if case.opset < 10 or not (made := cut_by_the_data(case, choice)):
         return False
     try:
@@ -56,7 +57,7 @@ def runs_when_cut(case, choice, device):
         if error.status == binding.UNSUPPORTED and RIGID.search(error.message):
             return False
         raise
-    assert_close(found, case.expected(), case.tolerance(), f"of {case} with the {choice} axes cut")
+    assert_close(found, case.expected(), max(least, case.tolerance()), f"of {case} with the {choice} axes cut")
     return True
 
 
@@ -65,7 +66,7 @@ def test_sizes_that_the_data_decides_on_the_cpu(choice):
     assert sum(runs_when_cut(case, choice, "cpu") for case in WITH_INPUTS) > len(WITH_INPUTS) // 2
 
 
-def runs_flexibly(case, choice, precision):
+def runs_flexibly(case, choice, precision, least=0):
     model, dims = case.model(), {}
     for declared in model.graph.input:
         array = case.inputs[declared.name]
@@ -77,7 +78,10 @@ def runs_flexibly(case, choice, precision):
     with binding.Model(model, "cuda", precision, dims) as loaded:
         found = loaded.run(case.inputs, "gpu")
         assert_close(
-            found, case.expected(), case.tolerance("cuda", precision), f"of {case} with the {choice} axes free"
+            found,
+            case.expected(),
+            max(least, case.tolerance("cuda", precision)),
+            f"of {case} with the {choice} axes free",
         )
         return not loaded.stats().specialised
 
@@ -98,3 +102,14 @@ def test_sizes_that_the_data_decides_on_the_gpu(cases):
 @pytest.mark.parametrize(("choice", "precision"), [("first", "fp16"), ("last", "default"), ("all", "exact")])
 def test_flexible_builds(cases, choice, precision):
     assert sum(runs_flexibly(case, choice, precision) for case in cases) > len(cases) // 4
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_graphs_with_sizes_that_the_data_decides(kind):
+    assert sum(runs_when_cut(random_case(kind, seed), list(CHOICES)[seed % 3], "cpu", 1e-4) for seed in range(90)) > 5
+
+
+@pytest.mark.gpu
+def test_random_graphs_in_flexible_builds():
+    cases = [(random_case(kind, seed), list(CHOICES)[seed]) for kind in KINDS for seed in (1, 2)]
+    assert sum(runs_flexibly(case, choice, "exact", 1e-4) for case, choice in cases) > 1

@@ -89,6 +89,7 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
                                       {"metadata", native_metadata, METH_VARARGS},
                                       {"open_session", native_open_session, METH_O},
                                       {"run", native_run, METH_VARARGS},
+                                      {"finish", native_finish, METH_O},
                                       {"build", native_build, METH_O},
                                       {"specialise", native_specialise, METH_VARARGS},
                                       {"save", native_save, METH_VARARGS},

@@ -79,6 +79,6 @@ void blocks_free(Block *block); // and those that follow it
 bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor);
 
 typedef PyObject *Function(PyObject *module, PyObject *arguments);
-Function native_load, native_metadata, native_open_session, native_run, native_build, native_specialise, native_save,
-    native_is_dense, native_exchange, native_export, native_download, native_decode, native_load_vision,
+Function native_load, native_metadata, native_open_session, native_run, native_finish, native_build, native_specialise,
+    native_save, native_is_dense, native_exchange, native_export, native_download, native_decode, native_load_vision,
     native_set_limits, native_run_vision;

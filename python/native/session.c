@@ -205,3 +205,11 @@ PyObject *native_specialise(PyObject *, PyObject *arguments) {
     end_run(&run);
     return done ? Py_NewRef(Py_None) : nullptr;
 }
+
+PyObject *native_finish(PyObject *, PyObject *arguments) {
+    const Session *session = PyCapsule_GetPointer(arguments, SESSION_CAPSULE);
+    if (!session) return nullptr;
+    stoker_status status;
+    WITHOUT_GIL(status = stoker_session_finish(session->session, nullptr, 0));
+    return succeeded(status) ? Py_NewRef(Py_None) : nullptr;
+}

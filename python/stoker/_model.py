@@ -113,6 +113,14 @@ class Model:
                 found[name] = shortened(found[name], shape) if memory is None else shortened(memory, shape).copy()
         return found
 
+    def check_replays(self) -> None:
+        """Raises Error if a run inside a graph of yours has failed since the last call. Wait for the graph first.
+
+        No other thread may be running the model.
+        """
+        for session, _ in self._idle:
+            _native.finish(session)
+
     def _targets(self, outputs: Mapping[str, Any], stream: int) -> list[_native.Feed | bytes]:
         return [
             name.encode("utf-8", "surrogateescape")

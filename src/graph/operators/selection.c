@@ -2,6 +2,7 @@
 // maps around it where an operand needs another type or order of axes.
 #include "graph/operators/selection.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -228,12 +229,22 @@ static Buffer *checked_iou_threshold(Lowering *lowering, const Value *input) {
                      ex_check(in_range, threshold, lower_fault(lowering, BAD_IOU_THRESHOLD)));
 }
 
+// Scores in the same order, of which each passes a threshold of minus infinity.
+static Buffer *above_minus_infinity(Lowering *lowering, Buffer *scores) {
+    const Domain all = lower_domain_like(lowering, scores);
+    const Ex score = lower_read(lowering, scores, all.index), raised = ex_max(score, ex_like(score, -FLT_MAX));
+    return lower_map(lowering, STOKER_FLOAT32, &all,
+                     ex_select(ex_equal(score, score), raised, ex_like(score, INFINITY)));
+}
+
 static Status lower_nms(Lowering *lowering, const Node *node) {
     const Value *output = node->outputs.at[0];
     Buffer *scores = lower_buffer(lowering, node->inputs.at[ONNX_SCORES]);
     Buffer *score_threshold = rule_input(lowering, ONNX_SCORE_THRESHOLD);
-    // Fillers must not pass. Nor then does a score of minus infinity, or NaN.
-    if (!score_threshold && buffer_varies(scores)) score_threshold = selection_threshold(lowering, -INFINITY);
+    if (!score_threshold && buffer_varies(scores)) {
+        score_threshold = selection_threshold(lowering, -INFINITY); // for the fillers alone
+        scores = above_minus_infinity(lowering, scores);
+    }
     Buffer *boxes = rule_input(lowering, ONNX_BOXES);
     if (buffer_varies(boxes) || buffer_varies(scores)) {
         const Domain all =

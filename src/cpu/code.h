@@ -9,7 +9,8 @@
 
 // VECTORISED compiles a function once for each level of vector instructions, to be chosen when the library is loaded.
 // INDEPENDENT says that no trip of the loop after it reads what another writes.
-#if defined(__x86_64__) && !defined(__clang__)
+// ThreadSanitizer would instrument the code that chooses, which runs before its own runtime is ready.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")]]
 #define INDEPENDENT _Pragma("GCC ivdep")
 #else

@@ -22,7 +22,7 @@ END
 trap warn_if_emulated EXIT
 
 preload=()
-if grep -qiE '^STOKER_SANITIZE:BOOL=(ON|1|TRUE|YES)$' "$STOKER_BUILD/CMakeCache.txt"; then
+if grep -qiE '^STOKER_SANITIZE:STRING=(ON|1|TRUE|YES)$' "$STOKER_BUILD/CMakeCache.txt"; then
     # A finding must not pass for the command's own status 1. CUDA maps memory in the shadow gap.
     export ASAN_OPTIONS=exitcode=99:allocator_may_return_null=1:protect_shadow_gap=0
     export UBSAN_OPTIONS=exitcode=99:print_stacktrace=1

@@ -94,14 +94,14 @@ def parts(count):
 @pytest.mark.gpu
 @pytest.mark.parametrize("cases", parts(24))
 def test_sizes_that_the_data_decides_on_the_gpu(cases):
-    assert sum(runs_when_cut(case, "last", "cuda") for case in cases) > 0
+    assert sum(runs_when_cut(case, "last", "cuda") for case in cases) > len(cases) // 4
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("cases", parts(24))
 @pytest.mark.parametrize(("choice", "precision"), [("first", "fp16"), ("last", "default"), ("all", "exact")])
 def test_flexible_builds(cases, choice, precision):
-    assert sum(runs_flexibly(case, choice, precision) for case in cases) > 0
+    assert sum(runs_flexibly(case, choice, precision) for case in cases) > len(cases) // 4
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -61,8 +61,8 @@ CASES = [
     Case("Softmax<axis=1>(x)", x=(2, 3, 4), opset=11),
     Case("LogSoftmax<axis=0>(x)", x=np.float32([[1e4, -np.inf], [1e4 + 1, 0], [-1e4, 3]])),
     Case("Hardmax<axis=1>(x)", x=integers(0, 2, 3, 5, 2, dtype=np.float32)),
-    # test_selection.py takes these two to their limits.
     Case("NonZero(x)", x=[[[0.0, 2.0, -0.0], [float("nan"), 0.0, -1.0]], [[0.0, 0.0, 0.0], [0.0, 3.0, 0.0]]]),
+    # test_selection.py takes these two to their limits.
     Case("v, i = TopK<axis=1, largest=0>(x, K)", x=(2, 50, 3), K=[7]),
     Case("v, i = TopK<k=3>(x)", x=(4, 9), opset=9),
     Case("NonMaxSuppression(b, s, K, I, S)", b=uniform(0, 9, 2, 30, 4), s=(2, 3, 30), K=[5], I=[0.3], S=[0.0]),

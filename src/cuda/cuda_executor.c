@@ -16,6 +16,7 @@ typedef struct {
 
 static Status build(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program) {
     TRY(program_build(pool, device, plan, progress, program));
+    // The weights take one allocation, and a second if a step falls back to another candidate.
     (*program)->model_bytes = (*program)->weight_bytes + (2 * (size_t)ALLOCATION_SLACK);
     (*program)->runner_bytes = plan->arena_bytes + ALLOCATION_SLACK + staging_most_bytes(plan);
     return STOKER_OK;

@@ -216,5 +216,6 @@ Status store_add_chosen(Store *store, Builder *builder) {
     TRY(workers_create(builder->pool, (int)min64(workers_count(builder->compiler.workers), 2), &pair));
     TRY(jobs_run(pair, (Progress){}, "", 2, load_half, &loading));
     for (size_t step = 0; step < builder->plan->steps.count; step++) TRY(choose_what_launches(store, builder, step));
+    // Only a step whose choice has just changed can still lack its constants.
     return store_add_constants(store, builder, builder_all_chosen(builder->pool, builder));
 }

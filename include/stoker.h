@@ -229,6 +229,12 @@ typedef struct stoker_stats {
 /* The figures of the shapes last prepared or run. */
 STOKER_API stoker_status stoker_session_stats(const stoker_session *session, stoker_stats *stats);
 
+/* Does stoker_session_run(), and then repeats it for some seconds to time each kernel. It describes the kernels, with
+ * their nodes and the device's limits, as the JSON object of docs/command.md. Free `*json` with free(). */
+STOKER_API stoker_status stoker_session_profile(stoker_session *session, const stoker_tensor *inputs,
+                                                size_t input_count, stoker_tensor *outputs, size_t output_count,
+                                                char **json);
+
 /* Plugins. A plugin is a shared library that defines stoker_plugin_entry. It needs this header, but not libstoker. */
 
 #define STOKER_PLUGIN_VERSION 1

@@ -37,22 +37,6 @@ def results(path="out.npz"):
 
 
 @pytest.fixture
-def refused(cli):
-    """Runs a command that must fail with one line that holds `message`, and change no file."""
-
-    def run(message, *arguments, status=1, **keywords):
-        before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
-        result = cli(*arguments, status=status, **keywords)
-        assert result.stdout == ""
-        (line,) = result.stderr.splitlines()
-        assert line.startswith("stoker: ")
-        assert message in line
-        assert {path: path.read_bytes() for path in Path().iterdir() if path.is_file()} == before
-
-    return run
-
-
-@pytest.fixture
 def echo(cli):
     """What the command makes of in.npy, which should hold `like`."""
 

@@ -6,6 +6,7 @@
 
 #include "job.h"
 #include "npy.h"
+#include "profile.h"
 
 // The warm-up lets a GPU's clocks rise.
 enum { WARM_UP_MS = 300, TIMING_MS = 1000 };
@@ -17,6 +18,8 @@ typedef struct {
     int runs;               // 0 to fill TIMING_MS
     stoker_tensor *tensors; // what a run is given: the inputs, and then the outputs
     double *times;
+    bool profiled;
+    json_t *profile;
 } Bench;
 
 static bool take_io(const char *text, void *target) {
@@ -114,6 +117,18 @@ static int measure(Bench *bench) {
     return EXIT_SUCCESS;
 }
 
+static int take_profile(Bench *bench) {
+    const Job *job = &bench->job;
+    const char *trace_path = job->report_paths[0];
+    if (!bench->profiled && !trace_path) return EXIT_SUCCESS;
+    char *text;
+    CLI_TRY(cli_check(stoker_session_profile(job->session, bench->tensors, job->input_count,
+                                             bench->tensors + job->input_count, job->output_count, &text)));
+    bench->profile = cli_need(json_loads(text, 0, nullptr));
+    free(text);
+    return trace_path ? cli_write_json(trace_path, profile_as_trace(bench->profile)) : EXIT_SUCCESS;
+}
+
 static int report(const Bench *bench, double build_ms) {
     stoker_stats stats = {sizeof stats};
     CLI_TRY(cli_check(stoker_session_stats(bench->job.session, &stats)));
@@ -122,12 +137,14 @@ static int report(const Bench *bench, double build_ms) {
     const double median = (bench->times[(runs - 1) / 2] + bench->times[runs / 2]) / 2, least = bench->times[0];
     const double p99 = bench->times[runs - 1 - (runs / 100)];
     if (bench->json) {
-        cli_print_json(json_pack("{ss ss si sf sf sf sf sI sI sI sI}", "device", device, "io", io, "runs", runs,
+        cli_print_json(json_pack("{ss ss si sf sf sf sf sI sI sI sI sO*}", "device", device, "io", io, "runs", runs,
                                  "median_ms", median, "p99_ms", p99, "min_ms", least, "build_ms", build_ms, "kernels",
                                  (json_int_t)stats.kernels, "arena_bytes", (json_int_t)stats.arena_bytes, "live_bytes",
-                                 (json_int_t)stats.live_bytes, "weight_bytes", (json_int_t)stats.weight_bytes));
+                                 (json_int_t)stats.live_bytes, "weight_bytes", (json_int_t)stats.weight_bytes,
+                                 "profile", bench->profile));
         return EXIT_SUCCESS;
     }
+    if (bench->profile) profile_print(bench->profile);
     printf("median   %.3f ms\np99      %.3f ms\nfastest  %.3f ms\n", median, p99, least);
     printf("runs     %d on %s, with inputs and outputs on the %s\n", runs, device, io);
     printf("kernels  %zu\nbuild    %.2f s\n", stats.kernels, build_ms / 1e3);
@@ -146,6 +163,7 @@ static int run(Bench *bench) {
     CLI_TRY(place_tensors(bench));
     CLI_TRY(measure(bench));
     CLI_TRY(fetch_outputs(bench));
+    CLI_TRY(take_profile(bench));
     CLI_TRY(job_save(job));
     return report(bench, build_ms);
 }
@@ -158,6 +176,9 @@ int bench_command(int argc, char **argv) {
          &bench.on_gpu},
         {"runs", "N", "how many runs to time, up to 10000000; by default, a second's worth", take_runs, &bench.runs},
         {"json", nullptr, "print the figures as a JSON object", nullptr, &bench.json},
+        {"profile", nullptr, "time each kernel too, and compare it with the card's limits", nullptr, &bench.profiled},
+        {"trace", "FILE.json", "do --profile, and write it as a Chrome trace", cli_take_text,
+         (void *)job->report_paths},
         job_input_option(job),
         job_output_option(job),
         {},
@@ -178,6 +199,7 @@ int bench_command(int argc, char **argv) {
         if (bench.tensors[i].memory == STOKER_GPU) stoker_gpu_free(job->model, bench.tensors[i].data);
     free(bench.tensors);
     free(bench.times);
+    json_decref(bench.profile);
     job_free(job);
     return status;
 }

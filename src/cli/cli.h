@@ -5,6 +5,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "stoker.h"
@@ -42,6 +43,18 @@ int cli_check(stoker_status status);
 json_t *cli_json_text(const char *text);
 // Writes `value` to standard output on one line, and releases it.
 void cli_print_json(json_t *value);
+
+// Files
+
+// Has write() fill a file beside `path`, and renames that, so a failure leaves an existing file as it was. Both give 0,
+// or a value of errno.
+int cli_replace_file(const char *path, int (*write)(const void *content, FILE *file), const void *content);
+// The same for JSON, through a link too. It gives an exit status, and releases `value`.
+int cli_write_json(const char *path, json_t *value);
+// Finds the usual reasons why `path`, which may be null, cannot be written, before a slow build and not after it.
+int cli_check_writable(const char *path);
+// Fails if both paths, which may be null, lead to one file: a slip of the hand must not cost a model or an input.
+int cli_check_distinct(const char *written, const char *read);
 
 // Options
 

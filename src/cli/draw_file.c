@@ -46,7 +46,7 @@ static void compress(struct jpeg_compress_struct *jpeg, const stoker_image *imag
 
 // These give 0 or an errno. A decoded picture can always be encoded, so libjpeg fails only where the system does.
 
-static int encode(const stoker_image *image, FILE *file) {
+static int encode(const void *image, FILE *file) {
     struct jpeg_error_mgr errors;
     jmp_buf escape;
     struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors), .client_data = escape};
@@ -71,18 +71,10 @@ static int make_parents(char *path) {
 }
 
 static int save(const stoker_image *image, const char *path) {
-    char temporary[PATH_MAX];
-    const int folder = (int)(basename(path) - path);
-    if (snprintf(temporary, sizeof temporary, "%.*s.%08x.tmp", folder, path, arc4random()) >= PATH_MAX)
-        return ENAMETOOLONG;
-    int error = make_parents(temporary);
-    FILE *file = error ? nullptr : fopen(temporary, "wbxe");
-    if (!file) return error ? error : errno;
-    error = encode(image, file);
-    if (fclose(file) != 0 && !error) error = errno;
-    if (!error && rename(temporary, path) != 0) error = errno;
-    if (error) (void)remove(temporary);
-    return error;
+    char *copy = cli_need(strdup(path));
+    const int error = make_parents(copy);
+    free(copy);
+    return error ? error : cli_replace_file(path, encode, image);
 }
 
 void drawing_write(const char *path, stoker_picture file, const stoker_result *result, char error[DRAW_ERROR_BYTES]) {

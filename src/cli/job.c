@@ -1,11 +1,7 @@
 // From the command line to a session that is ready to run, and from its outputs to a file.
 #include "job.h"
 
-#include <errno.h>
-#include <libgen.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "npy.h"
@@ -33,27 +29,16 @@ CliOption job_output_option(Job *job) {
                        'o'};
 }
 
-// A slip of the hand must not cost the user a model or an input.
-static int check_not_output(const Job *job, const char *path) {
-    struct stat read, written;
-    if (!job->output_path || stat(path, &read) != 0 || stat(job->output_path, &written) != 0) return EXIT_SUCCESS;
-    if (read.st_dev != written.st_dev || read.st_ino != written.st_ino) return EXIT_SUCCESS;
-    return cli_fail("cannot write '%s': it is also read by this command", job->output_path);
+int job_check_not_output(const Job *job, const char *path) {
+    CLI_TRY(cli_check_distinct(job->output_path, path));
+    for (size_t i = 0; i < JOB_REPORTS; i++) CLI_TRY(cli_check_distinct(job->report_paths[i], path));
+    return EXIT_SUCCESS;
 }
 
-// Finds the usual mistakes before a slow build, not after it.
-static int check_output(const Job *job) {
-    const char *path = job->output_path;
-    if (!path) return EXIT_SUCCESS;
-    struct stat about;
-    if (stat(path, &about) == 0 && !S_ISREG(about.st_mode))
-        return cli_fail("cannot write '%s': it is %s", path,
-                        S_ISDIR(about.st_mode) ? "a folder" : "not a regular file");
-    char *copy = cli_need(strdup(path));
-    const int error = access(dirname(copy), W_OK) == 0 ? 0 : errno;
-    free(copy);
-    if (error) return cli_fail("cannot write '%s': %s", path, strerror(error));
-    return check_not_output(job, job->arguments.operands[0]);
+static int check_outputs(const Job *job) {
+    CLI_TRY(cli_check_writable(job->output_path));
+    for (size_t i = 0; i < JOB_REPORTS; i++) CLI_TRY(cli_check_writable(job->report_paths[i]));
+    return job_check_not_output(job, job->arguments.operands[0]);
 }
 
 static int read_input(Job *job, const char *option) {
@@ -74,14 +59,14 @@ static int read_input(Job *job, const char *option) {
         path = option + own + 1;
     }
     if (!path) return cli_misuse("the model has %zu inputs, so --input must be NAME=%s", count, option);
-    CLI_TRY(check_not_output(job, path));
+    CLI_TRY(job_check_not_output(job, path));
     stoker_tensor *tensor = &job->inputs[job->input_count++];
     tensor->name = cli_need(strndup(name, length));
     return npy_read(path, tensor);
 }
 
 int job_load(Job *job) {
-    CLI_TRY(check_output(job));
+    CLI_TRY(check_outputs(job));
     CLI_TRY(cli_check(stoker_model_load(job->arguments.operands[0], &job->arguments.model, &job->model)));
     size_t count;
     (void)stoker_model_inputs(job->model, &count);

@@ -4,12 +4,15 @@
 
 #include "cli.h"
 
+enum { JOB_REPORTS = 3 };
+
 // Start with it zeroed.
 typedef struct {
     CliArguments arguments; // the first operand is the model
     const char **input_options;
     size_t input_option_count;
-    const char *output_path; // may be null
+    const char *output_path;               // may be null
+    const char *report_paths[JOB_REPORTS]; // further files that the command will write; null where there is none
 
     stoker_model *model;
     stoker_session *session;
@@ -21,6 +24,8 @@ typedef struct {
 CliOption job_input_option(Job *job);
 CliOption job_output_option(Job *job);
 
+// Fails if `path` is one of the files that the command will write.
+int job_check_not_output(const Job *job, const char *path);
 // Loads the model and reads the inputs that were given. `inputs` has room for the others too.
 int job_load(Job *job);
 // Adds the inputs that were not given, with the shapes that the model's dimensions suggest and no data.

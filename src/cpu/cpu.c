@@ -4,6 +4,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "base/timing.h"
 #include "cpu/map.h"
 #include "cpu/product.h"
 #include "cpu/selection.h"
@@ -32,6 +33,7 @@ typedef struct {
     Runner base;
     Team team;
     PluginNode *plugins; // by step
+    double *ends;        // null, or where a run notes the time at which each step ends
 } CpuRunner;
 
 static Workers *workers_of(const Device *device) { return ((const CpuDevice *)device)->workers; }
@@ -146,6 +148,7 @@ static Status start(Runner *runner, Manner, const Binding *inputs, const Binding
             host_map_run(&work->map, team, out);
         else
             run_selection(steps.at[i], team);
+        if (((CpuRunner *)runner)->ends) ((CpuRunner *)runner)->ends[i] = seconds_now();
     }
     return STOKER_OK;
 }
@@ -155,9 +158,31 @@ static Status finish(Runner *runner, const Binding *, int *fault) {
     return STOKER_OK;
 }
 
+static Status profile(Pool *pool, Runner *runner, const Binding *inputs, const Binding *outputs, Profile *result) {
+    enum { BUDGET_SECONDS = 1, FEWEST_RUNS = 3, MOST_RUNS = 99 };
+    const size_t count = runner->program->plan->steps.count;
+    double *marks = NEW_ARRAY(pool, double, count + 1), *times = NEW_ARRAY(pool, double, count *MOST_RUNS);
+    const double end = seconds_now() + BUDGET_SECONDS;
+    int runs = 0;
+    for (; runs < FEWEST_RUNS || (runs < MOST_RUNS && seconds_now() < end); runs++) {
+        ((CpuRunner *)runner)->ends = marks + 1;
+        marks[0] = seconds_now();
+        const Status status = start(runner, RUN_AWAITED, inputs, outputs);
+        ((CpuRunner *)runner)->ends = nullptr;
+        TRY(status);
+        for (size_t i = 0; i < count; i++) times[(i * MOST_RUNS) + (size_t)runs] = 1e6 * (marks[i + 1] - marks[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const double time = median(runs, &times[i * MOST_RUNS]);
+        result->steps[i] = (StepTime){time, time};
+        result->total += time;
+    }
+    return STOKER_OK;
+}
+
 Status cpu_device_open(Pool *pool, int threads, Device **device) {
     static const Executor executor = {
-        .gpu = false, .build = build, .open = open_runner, .start = start, .finish = finish};
+        .gpu = false, .build = build, .open = open_runner, .start = start, .finish = finish, .profile = profile};
     CpuDevice *made = NEW(pool, CpuDevice);
     made->base = (Device){&executor, "cpu", "", threads};
     TRY(workers_create(pool, threads, &made->workers));

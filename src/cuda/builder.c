@@ -1,12 +1,6 @@
 #include "cuda/builder.h"
 
-#include <time.h>
-
-static double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + ((double)now.tv_nsec / 1e9);
-}
+#include "base/timing.h"
 
 Phase builder_phase(Builder *builder, Phase phase) {
     const double now = seconds_now();

@@ -4,6 +4,7 @@
 #include "cuda/program.h"
 #include "cuda/staging.h"
 #include "cuda/stream.h"
+#include "cuda/trace.h"
 
 typedef struct {
     Runner runner;
@@ -99,6 +100,12 @@ static Status finish(Runner *base, const Binding *outputs, int *fault) {
     return STOKER_OK;
 }
 
+static Status profile(Pool *pool, Runner *runner, const Binding *inputs, const Binding *, Profile *result) {
+    const Plan *plan = runner->program->plan;
+    return trace_profile(pool, (const CudaProgram *)runner->program, &((CudaRunner *)runner)->places,
+                         plan->size_count ? inputs[plan->inputs.count - 1].data : nullptr, result);
+}
+
 // Memory
 
 static Status allocate(Device *device, size_t bytes, void **pointer) {
@@ -120,7 +127,8 @@ static Status copy(Device *device, void *to, const void *from, size_t bytes) {
 }
 
 static const Executor EXECUTOR = {true,    build, open_runner, start,      finish,      allocate,
-                                  release, copy,  stream_open, stream_use, stream_wait, stream_is_capturing};
+                                  release, copy,  stream_open, stream_use, stream_wait, stream_is_capturing,
+                                  profile};
 
 Status cuda_device_open(Pool *pool, int ordinal, const stoker_options *options, Device **device) {
     Card *card = NEW(pool, Card);

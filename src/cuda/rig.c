@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/timing.h"
+
 enum {
     PATTERN_ELEMENTS = 1 << 16,
     // Integer inputs are all 1, so whatever they describe of a bounded input lies at its very start.
@@ -91,7 +93,7 @@ static Status queue_race(const Rig *rig, size_t count, const Lap *laps, int roun
     const CUevent *event = rig->events.at;
     for (int round = 0; round < rounds; round++)
         for (size_t i = 0; i < count; i++) {
-            TRY(chain_launch(laps[i].chain, rig->stream));
+            TRY(chain_launch(laps[i].primer ? laps[i].primer : laps[i].chain, rig->stream));
             TRY(CU(cuEventRecord, *event++, rig->stream));
             for (int launch = 0; launch < launches; launch++) TRY(chain_launch(laps[i].chain, rig->stream));
             TRY(CU(cuEventRecord, *event++, rig->stream));
@@ -116,17 +118,6 @@ Status rig_race(Rig *rig, size_t count, Lap *laps, int rounds, int launches) {
             laps[i].rounds = rounds;
         }
     return STOKER_OK;
-}
-
-static int by_value(const void *a, const void *b) {
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-// Sorts `values`. Medians, unlike means, shrug off a round in which something else used the card.
-static double median(int count, double *values) {
-    qsort(values, (size_t)count, sizeof *values, by_value);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
 double lap_time(const Lap *lap) {

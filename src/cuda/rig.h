@@ -19,6 +19,7 @@ typedef struct {
     Chain *chain;
     int rounds;
     double times[MOST_ROUNDS];
+    const Chain *primer; // null, or what fills the caches in the chain's place
 } Lap;
 
 // In each round every chain in turn is launched once, which fills the caches with its own data, and then `launches`

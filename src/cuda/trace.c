@@ -1,31 +1,156 @@
+// A kernel has no time of its own under dependent launch: it starts while others run, and an event or a profiler
+// between two kernels would undo that. So a step's time is the difference between two real graphs, one with it and one
+// without. Each timed launch follows one of the whole graph, which leaves the caches as a run finds them; by itself, a
+// short graph would keep weights in L2 that a run must fetch from memory.
 #include "cuda/trace.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/timing.h"
 #include "cuda/rig.h"
 
-enum { TRACE_ROUNDS = 7, TRACE_LAUNCHES = 3 };
+enum { BUDGET_SECONDS = 5, FEWEST_ROUNDS = 3, MOST_RACES = 8 };
 
-// What a step adds is the difference between the graphs that end with it and just before it, in microseconds.
 typedef struct {
-    double added, so_far;
-} Cost;
+    Rig *rig;
+    const Plan *plan;
+    Recipes recipes;
+    const int64_t *sizes;
+    Chain *whole;
+    int rounds, races; // of one comparison
+} Tracer;
 
-static Status measure(Rig *rig, const Builder *builder, size_t step, Cost *cost) {
-    Pool *pool = pool_child(rig->pool);
-    Recipes prefix = builder_all_chosen(pool, builder);
-    Lap laps[2] = {};
-    for (size_t i = 0; i < COUNT_OF(laps); i++) {
-        prefix.count = step + i;
-        TRY(chain_create(pool, &rig->places, prefix, builder->plan->steps.at, &laps[i].chain));
+// The graph of the chosen steps, which must include all that they wait for.
+static Status part_create(Pool *pool, const Tracer *tracer, const bool *chosen, Chain **chain) {
+    const size_t count = tracer->recipes.count;
+    Places places = tracer->rig->places;
+    PluginCall *const *plugins = places.plugins;
+    places.plugins = NEW_ARRAY(pool, PluginCall *, count);
+    Recipes recipes = {};
+    Recipe *nothing = NEW(pool, Recipe);
+    for (size_t i = 0; i < count; i++) {
+        PUSH(pool, recipes, chosen[i] ? tracer->recipes.at[i] : nothing);
+        if (chosen[i] && plugins) places.plugins[i] = plugins[i];
     }
-    TRY(rig_race(rig, COUNT_OF(laps), laps, TRACE_ROUNDS, TRACE_LAUNCHES));
-    double error;
-    *cost = (Cost){lap_gain(&laps[0], &laps[1], &error), lap_time(&laps[1])};
+    TRY(chain_create(pool, &places, recipes, tracer->plan->steps.at, chain));
+    if (!tracer->sizes) return STOKER_OK;
+    chain_resize(*chain, tracer->sizes);
+    return chain_rebind(*chain, &places);
+}
+
+// What `step` adds to the graph of the steps in `others`.
+static Status compare(const Tracer *tracer, bool *others, size_t step, double *gain, double *error) {
+    Pool *pool = pool_child(tracer->rig->pool);
+    Lap laps[] = {{.primer = tracer->whole}, {.primer = tracer->whole}};
+    TRY(part_create(pool, tracer, others, &laps[0].chain));
+    others[step] = true;
+    TRY(part_create(pool, tracer, others, &laps[1].chain));
+    double gains[MOST_RACES], errors[MOST_RACES];
+    for (int race = 0; race < tracer->races; race++) {
+        TRY(rig_race(tracer->rig, COUNT_OF(laps), laps, tracer->rounds, 1));
+        gains[race] = lap_gain(&laps[0], &laps[1], &errors[race]);
+    }
+    *gain = median(tracer->races, gains);
+    *error = median(tracer->races, errors) / sqrt(tracer->races);
     pool_destroy(pool);
     return STOKER_OK;
 }
+
+// Marks all that `step` waits for, and tells whether that is every step before it.
+static bool mark_ancestors(const Plan *plan, size_t step, bool *marks) {
+    memset(marks, 0, plan->steps.count * sizeof *marks);
+    bool all = true;
+    for (size_t i = step + 1; i-- > 0;) {
+        const bool needed = i == step || marks[i];
+        all &= needed;
+        if (needed)
+            FOR_EACH (earlier, plan->steps.at[i]->after) marks[*earlier] = true;
+    }
+    return all;
+}
+
+static Status time_step(const Tracer *tracer, size_t step, bool *marks, StepTime *time) {
+    time->label = tracer->recipes.at[step]->label;
+    const bool alone = mark_ancestors(tracer->plan, step, marks);
+    TRY(compare(tracer, marks, step, &time->time, &time->error));
+    time->added = time->time;
+    if (alone) return STOKER_OK;
+    for (size_t i = 0; i <= step; i++) marks[i] = i < step;
+    return compare(tracer, marks, step, &time->added, &time->error);
+}
+
+static Status time_steps(Tracer *tracer, Profile *profile) {
+    const size_t count = tracer->recipes.count;
+    if (!count) return STOKER_OK;
+    bool *marks = NEW_ARRAY(tracer->rig->pool, bool, count);
+    for (size_t i = 0; i < count; i++) marks[i] = true;
+    TRY(part_create(tracer->rig->pool, tracer, marks, &tracer->whole));
+    Lap whole = {tracer->whole};
+    TRY(rig_race(tracer->rig, 1, &whole, 1, 1)); // the first launch uploads the graph
+    const double start = seconds_now();
+    TRY(rig_race(tracer->rig, 1, &whole, FEWEST_ROUNDS, 1));
+    // A round of a comparison is two whole graphs and two that are half as long on average.
+    const double round_seconds = 3 * (seconds_now() - start) / (2 * FEWEST_ROUNDS);
+    const double rounds = BUDGET_SECONDS / (round_seconds * (double)count);
+    tracer->rounds = (int)fmax(fmin(rounds, MOST_ROUNDS), FEWEST_ROUNDS);
+    tracer->races = (int)fmax(fmin(rounds / MOST_ROUNDS, MOST_RACES), 1);
+
+    for (size_t step = 0; step < count; step++) TRY(time_step(tracer, step, marks, &profile->steps[step]));
+    TRY(rig_race(tracer->rig, 1, &whole, tracer->rounds, 1));
+    profile->total = lap_time(&whole);
+    return STOKER_OK;
+}
+
+// Operations of one multiprocessor in a cycle, with dense operands. The driver does not tell them. GeForce cards reach
+// half of the tensor cores' figures when they sum in float32.
+static const struct {
+    int architecture; // and later ones, up to the next row
+    double operations[UNIT_COUNT];
+} THROUGHPUTS[] = {
+    {75, {128, 128, 1024}}, {80, {128, 1024, 2048}}, {86, {256, 512, 1024}},   {87, {256, 1024, 2048}},
+    {88, {256, 512, 1024}}, {90, {256, 2048, 4096}}, {100, {256, 4096, 8192}}, {120, {256, 512, 1024}},
+};
+
+// They stay unknown if the driver lacks a figure, as it may for memory that is shared with the host.
+static void find_peaks(const Card *card, Profile *profile) {
+    int kilohertz, memory_kilohertz, bus_bits;
+    if (driver.cuDeviceGetAttribute(&kilohertz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE, card->handle) ||
+        driver.cuDeviceGetAttribute(&memory_kilohertz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, card->handle) ||
+        driver.cuDeviceGetAttribute(&bus_bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, card->handle) ||
+        kilohertz <= 0)
+        return;
+    profile->bytes_a_second = 2e3 * memory_kilohertz * bus_bits / 8; // two transfers a cycle
+    size_t row = 0;
+    while (row + 1 < COUNT_OF(THROUGHPUTS) && THROUGHPUTS[row + 1].architecture <= card->target.architecture) row++;
+    for (int unit = 0; unit < UNIT_COUNT; unit++)
+        profile->flops[unit] = THROUGHPUTS[row].operations[unit] * card->target.multiprocessors * kilohertz * 1e3;
+}
+
+typedef struct {
+    Rig rig;
+    Tracer tracer;
+    Profile *profile;
+} ProfileCall;
+
+static Status profile_inside(void *context) {
+    ProfileCall *call = context;
+    Card *card = call->rig.places.store->card;
+    Held *held = card_hold(call->rig.pool, card);
+    TRY(CU(cuStreamCreate, &held->stream, CU_STREAM_NON_BLOCKING));
+    call->rig.stream = held->stream;
+    find_peaks(card, call->profile);
+    return time_steps(&call->tracer, call->profile);
+}
+
+Status trace_profile(Pool *pool, const CudaProgram *program, const Places *places, const int64_t *sizes,
+                     Profile *profile) {
+    ProfileCall call = {{pool, *places}, {&call.rig, program->program.plan, program->recipes, sizes}, profile};
+    return card_guarded(program->store->card, profile_inside, &call);
+}
+
+// The report on a build
 
 static void describe_candidates(Text *text, const Builder *builder, const Choice *choice) {
     const Class *class = choice->class;
@@ -39,12 +164,13 @@ static void describe_candidates(Text *text, const Builder *builder, const Choice
     }
 }
 
-static void describe_step(Text *text, const Builder *builder, const Store *store, size_t index, Cost cost) {
+static void describe_step(Text *text, const Builder *builder, const Store *store, size_t index, double added,
+                          double so_far) {
     const Step *step = builder->plan->steps.at[index];
     const Choice *choice = &builder->choices[index];
     const Recipe *recipe = builder_chosen(builder, index);
-    text_append(text, "step %3zu  adds %6.2f us  to %8.2f us  %s  '%s'  after [", index, cost.added, cost.so_far,
-                recipe->label, step->name);
+    text_append(text, "step %3zu  adds %6.2f us  to %8.2f us  %s  '%s'  after [", index, added, so_far, recipe->label,
+                step->name);
     FOR_EACH (earlier, step->after) text_append(text, earlier == step->after.at ? "%zu" : " %zu", *earlier);
     text_append(text, "]  like step %zu\n", choice->class->steps.at[0]);
     FOR_EACH (launch, recipe->launches) {
@@ -78,10 +204,12 @@ Status trace_write(Builder *builder, const Store *store) {
 
     Rig rig;
     TRY(rig_create(builder->pool, store, plan, &rig));
+    Profile profile = {NEW_ARRAY(builder->pool, StepTime, plan->steps.count)};
+    TRY(time_steps(&(Tracer){&rig, plan, builder_all_chosen(builder->pool, builder)}, &profile));
+    double so_far = 0;
     for (size_t step = 0; step < plan->steps.count; step++) {
-        Cost cost;
-        TRY(measure(&rig, builder, step, &cost));
-        describe_step(&text, builder, store, step, cost);
+        so_far += profile.steps[step].added;
+        describe_step(&text, builder, store, step, profile.steps[step].added, so_far);
         if (builder->choices[step].class->steps.at[0] == step)
             TRY(write_sources(builder->pool, path, step, builder_chosen(builder, step)));
     }

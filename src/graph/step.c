@@ -25,6 +25,32 @@ Ex buffer_read(Exprs *exprs, Buffer *buffer, const Ex *index) {
                            : ex_constant(exprs, kind, element_real(buffer->type, buffer->data, position));
 }
 
+void step_absorb(Pool *pool, Step *step, const Step *other) {
+    step->origin = pool_copy(pool, &(Origin){.parts = {step->origin, other->origin}}, 1, sizeof(Origin));
+}
+
+StepNodes step_nodes(Pool *pool, const Step *step) {
+    StepNodes nodes = {};
+    Table seen = {pool};
+    VECTOR(const Origin *) pending = {};
+    PUSH(pool, pending, step->origin);
+    FOR_EACH (stage, step->stages) PUSH(pool, pending, (*stage)->origin);
+    while (pending.count) {
+        const Origin *origin = pending.at[--pending.count];
+        const void *key = origin && origin->node ? (const void *)origin->node : origin;
+        if (!key || table_get(&seen, key)) continue;
+        table_set(&seen, key, key);
+        if (origin->node) PUSH(pool, nodes, origin->node);
+        for (size_t i = 0; i < COUNT_OF(origin->parts); i++) PUSH(pool, pending, origin->parts[i]);
+    }
+    return nodes;
+}
+
+const char *step_kind_name(const Step *step) {
+    static const char *const kinds[] = {"map", "product", "top-k", "nms", "bundle", "plugin"};
+    return kinds[step->kind];
+}
+
 int step_bodies(Step *step, Ex *bodies[3]) {
     bodies[0] = &step->value;
     bodies[1] = &step->product.a;

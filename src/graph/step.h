@@ -58,6 +58,12 @@ typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS, STEP_BUNDLE, STEP_P
 
 typedef VECTOR(Buffer *) Buffers;
 
+// The nodes behind a step: one, or those of two steps. Fusion only links them, so long chains cost nothing.
+typedef struct Origin {
+    const struct Node *node;
+    const struct Origin *parts[2];
+} Origin;
+
 typedef struct Step {
     StepKind kind;
     const char *name; // of a node that it came from, for messages; never put into generated source
@@ -85,9 +91,18 @@ typedef struct Step {
     bool hidden; // of a stage: only other stages read its result
 
     VECTOR(size_t) after; // in a plan: earlier steps to wait for, by index; the rest may run at the same time
+    const Origin *origin; // null for the copy of an output
 } Step;
 
 typedef VECTOR(Step *) Steps;
+
+// Notes that `step` now does the work of `other` too. A step's stages need no such note.
+void step_absorb(Pool *pool, Step *step, const Step *other);
+// The nodes whose work a step does, once each and in no particular order.
+typedef VECTOR(const struct Node *) StepNodes;
+StepNodes step_nodes(Pool *pool, const Step *step);
+// Such as "map" or "product".
+const char *step_kind_name(const Step *step);
 
 // The expressions of a map or product that may load: `value`, and a product's two operands. Returns how many there are.
 int step_bodies(Step *step, Ex *bodies[3]);

@@ -1,10 +1,10 @@
 // What runs a plan. A device builds a program (weights and kernels, shared between threads), and a program opens
 // runners (an arena, one run at a time). Each lives until the pool that it was made in is destroyed, and
-// must not outlive what it was made from. Only `build` and the two that open need guarded().
+// must not outlive what it was made from. Only the calls that take a pool need guarded().
 #pragma once
 
 #include "base/key.h"
-#include "plan/plan.h"
+#include "plan/profile.h"
 
 typedef struct Executor Executor;
 
@@ -75,4 +75,6 @@ struct Executor {
     // Orders later runs after the driver's event `other`, or after the work that is now queued on its stream `other`.
     Status (*wait)(Stream *stream, void *other, bool is_event);
     Status (*is_capturing)(Stream *stream, bool *capturing);
+    // Times each step of the run that has just finished with these bindings, by running it many times more.
+    Status (*profile)(Pool *pool, Runner *runner, const Binding *inputs, const Binding *outputs, Profile *profile);
 };

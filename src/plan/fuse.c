@@ -213,6 +213,7 @@ static bool try_inlining(Fuser *f, Step *step) {
         for (int body = step_bodies(*user, bodies) - 1; body >= 0; body--)
             *bodies[body] = ex_rewrite(*bodies[body], substitute_load, step);
         note_reads(f, *user, step);
+        step_absorb(f->plan->pool, *user, step);
     }
     return true;
 }
@@ -262,6 +263,7 @@ static bool try_absorbing(Fuser *f, Step *step) {
     fused.value = ex_substitute(fused.value, user->rank, user->variables, inverse);
     for (int axis = 0; axis < user->writes.at[0]->rank; axis++)
         fused.index[axis] = ex_substitute(user->index[axis], user->rank, user->variables, inverse);
+    step_absorb(f->plan->pool, &fused, user);
     *user = fused;
     note_reads(f, user, step);
     return true;

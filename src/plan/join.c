@@ -79,6 +79,8 @@ static void join(Plan *plan, Table *table, Step *sum) {
                                          : ex_add(joined.value, bias);
     }
     joined.writes = sum->writes;
+    step_absorb(plan->pool, &joined, *second);
+    step_absorb(plan->pool, &joined, sum);
     *sum = joined;
     *first = *second = nullptr;
 }

@@ -99,12 +99,11 @@ static void print_expressions(Text *text, Step *step) {
 }
 
 const char *plan_text(Pool *pool, const Plan *plan) {
-    static const char *const kinds[] = {"map", "product", "top-k", "nms", "bundle", "plugin"};
     Text text = {pool};
     text_append(&text, "arena %zu bytes, %zu alive at most\n", plan->arena_bytes, plan->live_bytes);
     for (size_t i = 0; i < plan->steps.count; i++) {
         Step *step = plan->steps.at[i];
-        text_append(&text, "\n%zu: %s '%s'", i, kinds[step->kind], step->name);
+        text_append(&text, "\n%zu: %s '%s'", i, step_kind_name(step), step->name);
         FOR_EACH (earlier, step->after)
             text_append(&text, "%s%zu", earlier == step->after.at ? " after " : ", ", *earlier);
         text_append(&text, "\n");

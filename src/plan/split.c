@@ -53,7 +53,7 @@ static Ex split_reduction(void *context, Ex e) {
     const Ex term = ex_substitute(e->args[0], 1, &e->args[longest], (Ex[]){ex_clamp(position, 0, extent - 1)});
 
     Step *first = NEW(s->plan->pool, Step);
-    *first = (Step){STEP_MAP, s->step->name, 1, {part}};
+    *first = (Step){STEP_MAP, s->step->name, 1, {part}, .origin = s->step->origin};
     first->value = ex_reduce(how, ex_select(ex_within(position, extent), term, ex_identity(e->owner, how, e->kind)),
                              e->count - 1, loops);
     int64_t dims[MAX_RANK] = {ex_extent(part)};
@@ -140,6 +140,7 @@ void plan_split_reductions(Plan *plan) {
         for (int body = step_bodies(reader, bodies) - 1; body >= 0; body--)
             *bodies[body] = ex_rewrite(*bodies[body], inline_load, step);
         step_list_reads(plan->pool, reader);
+        step_absorb(plan->pool, reader, step);
     }
     plan->steps = s.steps;
     pool_destroy(s.scratch);

@@ -94,6 +94,9 @@ if(STOKER_TESTS)
     target_link_libraries(${name} PRIVATE core PkgConfig::CMOCKA)
     add_test(NAME ${name} COMMAND ${name})
   endforeach()
+  add_executable(operator_table tests/programs/operator_table.c)
+  set_target_properties(operator_table PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs)
+  target_link_libraries(operator_table PRIVATE core)
   # Programs on the public header alone, which pytest runs.
   foreach(source bench/first_result.c bench/overhead.c examples/match_photos.c examples/run_model.c
                  tests/programs/allocations.c tests/programs/threads.c)

@@ -1,15 +1,17 @@
 """The table of operator cases on both executors, with guard bytes around every input and output."""
 
-import re
-
-import onnx
 import pytest
 
 import binding
-from graphs import GPU_PRODUCT_TOLERANCES, Case, assert_close
-from operator_cases import CASES
+import operator_table
+from graphs import GPU_PRODUCT_TOLERANCES, assert_close
+from operator_cases import CASES, EMULATED
 
-ON_GPU = [(case, p) for case in CASES for p in (GPU_PRODUCT_TOLERANCES if case.has_product else ["default"])]
+ON_GPU = [
+    pytest.param(case, precision, marks=[pytest.mark.heavy] * (case not in EMULATED))
+    for case in CASES
+    for precision in (GPU_PRODUCT_TOLERANCES if case.has_product else ["default"])
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -36,23 +38,12 @@ def test_on_the_gpu(case, precision):
             assert_close(found, expected, case.tolerance("cuda", precision), f"in {memory} memory")
 
 
-def test_the_table_and_the_manual_have_every_operator():
-    manual = (binding.ROOT / "docs/operators.md").read_text()
-    tested = {node.op_type for case in CASES for node in case.nodes if not node.domain}
-    standard, exports = manual.split("## Exports made for TensorRT")
-    assert set(re.findall(r"`([A-Z]\w+)`", standard)) == tested
-    assert all(f"`{node.op_type}`" in exports for case in CASES for node in case.nodes if node.domain)
-    assert supported_operators() == tested
+def test_the_manual_lists_the_operators_of_the_code():
+    assert operator_table.MANUAL.read_text() == operator_table.manual(), "run tests/operator_table.py"
 
 
-def supported_operators():
-    """Those of ONNX's operators of which `inspect` knows anything."""
-    supported = set()
-    for name in {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}:
-        try:
-            reasons = [entry["reason"] for entry in binding.inspect(Case(f"{name}()").model())["unsupported"]]
-        except binding.Error as error:
-            reasons = [error.message]
-        if not any("no such operator" in reason for reason in reasons):
-            supported.add(name)
-    return supported
+def test_every_operator_has_a_case():
+    tested = {
+        (domain, node.op_type) for case in CASES for node in case.nodes for domain in (node.domain or "ai.onnx", "any")
+    }
+    assert {(domain, name) for domain, name, *_ in operator_table.rows()} - tested == set()

@@ -4,11 +4,15 @@
 #include <string.h>
 
 static const Operator *const families[] = {
-    arithmetic_operators, export_operators,  gather_operators,  grid_operators,      nonzero_operators,
-    norm_operators,       pad_operators,     pooling_operators, product_operators,   rearranging_operators,
-    reduction_operators,  reshape_operators, resize_operators,  selection_operators, slice_operators,
-    softmax_operators,    source_operators,  unary_operators,   vision_operators,
+    arithmetic_operators, attention_operators, einsum_operators,      export_operators,    gather_operators,
+    grid_operators,       nonzero_operators,   norm_operators,        pad_operators,       pattern_operators,
+    pooling_operators,    product_operators,   rearranging_operators, reduction_operators, reshape_operators,
+    resize_operators,     rms_operators,       rotary_operators,      running_operators,   scatter_operators,
+    selection_operators,  slice_operators,     softmax_operators,     source_operators,    unary_operators,
+    vision_operators,
 };
+
+const Operator *operator_family(size_t i) { return i < COUNT_OF(families) ? families[i] : nullptr; }
 
 const Operator *operator_find(const char *domain, const char *name) {
     for (size_t i = 0; i < COUNT_OF(families); i++)

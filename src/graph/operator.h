@@ -34,11 +34,15 @@ struct Operator {
 };
 
 // Each file under operators/ defines one family, ended by a row with no name.
-extern const Operator arithmetic_operators[], export_operators[], gather_operators[], grid_operators[],
-    nonzero_operators[], norm_operators[], pad_operators[], pooling_operators[], product_operators[],
-    rearranging_operators[], reduction_operators[], reshape_operators[], resize_operators[], selection_operators[],
-    slice_operators[], softmax_operators[], source_operators[], unary_operators[], vision_operators[];
+extern const Operator arithmetic_operators[], attention_operators[], einsum_operators[], export_operators[],
+    gather_operators[], grid_operators[], nonzero_operators[], norm_operators[], pad_operators[], pattern_operators[],
+    pooling_operators[], product_operators[], rearranging_operators[], reduction_operators[], reshape_operators[],
+    resize_operators[], rms_operators[], rotary_operators[], running_operators[], scatter_operators[],
+    selection_operators[], slice_operators[], softmax_operators[], source_operators[], unary_operators[],
+    vision_operators[];
 
+// Family number `i`; null after the last.
+const Operator *operator_family(size_t i);
 // Null when there is no such operator.
 const Operator *operator_find(const char *domain, const char *name);
 

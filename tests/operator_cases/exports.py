@@ -59,6 +59,13 @@ CASES = [
         box_coding=1,
         max_output_boxes=30,
     ),
+    Case(
+        "mmdeploy.grid_sampler(x, g)",
+        x=(1, 2, 3, 4),
+        g=uniform(-1, 1, 1, 2, 3, 2),
+        oracle=lambda x, g: Case("GridSample(x, g)", x=x, g=g).expected(),
+    ),
+    batched(BATCHED, {"b": boxes(2, 20, 1, scale=0.25), "s": scores(2, 20, 3)}, 3, isNormalized=0, clipBoxes=0),
     batched(DYNAMIC, {"b": boxes(2, 20, 1, scale=0.25), "s": scores(2, 20, 3)}, 3, isNormalized=0, clipBoxes=0),
     plugin(
         MMDEPLOY,

@@ -45,7 +45,6 @@ CASES = [
     Case("GatherElements<axis=1>(x, i)", x=(3, 7, 4), i=integers(-7, 6, 2, 9, 4)),
     Case("GatherND(x, i)", x=(4, 5, 3), i=integers(-4, 3, 2, 3, 2)),
     Case("GatherND<batch_dims=1>(x, I)", x=(2, 5, 3), I=integers(0, 4, 2, 4, 1)),
-    Case("ScatterND(x, I, u)", x=(4, 5, 3), I=[[[0, 1], [3, -1]], [[2, 2], [-4, 0]]], u=(2, 2, 3)),
     Case("s = Shape<start=1>(x); n = Size(x); c = ConstantOfShape<value=float[1]{2.5}>(s); Mul(x, c)", x=(2, 3, 4)),
     Case(
         "s = Shape(x); n = Gather(s, I); h = Div(n, T); r = Range(I, h, O); f = Cast<to=1>(r); "

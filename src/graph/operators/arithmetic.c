@@ -1,6 +1,4 @@
 // Elementwise operators of several inputs (arithmetic, comparisons, logic, bits, choices) and the casts.
-#include <inttypes.h>
-
 #include "graph/operators/elementwise.h"
 
 static Ex subtract(const Node *, const Ex *x) { return ex_sub(x[0], x[1]); }
@@ -91,11 +89,7 @@ static Ex cast(const Node *node, const Ex *x) {
     return x[0]->kind == INTEGER && INDEX_TYPES >> type & 1U ? x[0] : ex_cast(x[0], type);
 }
 
-static Status check_cast(const Node *node) {
-    const int64_t to = node_integer(node, "to", 0);
-    if (to > 0 && to <= STOKER_UINT32 && stoker_type_name((Type)to)) return STOKER_OK;
-    return FAIL(to > 0 ? STOKER_UNSUPPORTED : STOKER_INVALID, "a cast to ONNX's type %" PRId64 " is not supported", to);
-}
+static Status check_cast(const Node *node) { return rule_type_attribute(node, "to"); }
 
 static Status shape_cast(Graph *graph, Node *node) {
     const Value *model = node_input(node, 1);

@@ -1,10 +1,9 @@
-// Gather, GatherElements, GatherND and ScatterND. No index is used unchecked: a constant one is checked while lowering,
-// any other by a step of its own, which fails the run.
+// Gather, GatherElements and GatherND. No index is used unchecked: a constant one is checked while lowering, any other
+// by a step of its own, which fails the run.
+#include "graph/operators/gather.h"
+
 #include <assert.h>
 #include <inttypes.h>
-#include <string.h>
-
-#include "graph/operators/rules.h"
 
 static Status resolve_index(int64_t given, int64_t size, int64_t *position) {
     if (given < -size || given >= size)
@@ -38,14 +37,9 @@ static bool suit_any_size(const Buffer *given, int count, const Ex *sizes) {
     return suit;
 }
 
-// The node's indices into `count` axes of the data, counted from the front. With several, the indices' last axis says
-// which one each is for.
-static Status resolve_indices(Lowering *lowering, int first, int count, Buffer **positions) {
-    Buffer *given = rule_input(lowering, 1);
-    const Domain data = lower_domain_like(lowering, rule_input(lowering, 0));
-    const Ex *sizes = data.extents + first;
-    if (element_count(count, data.dims + first) == 0)
-        return FAIL(STOKER_INVALID, "the data is empty, so no index is in range");
+Status gather_resolve(Lowering *lowering, Buffer *given, int count, const Ex *sizes, Buffer **positions) {
+    for (int i = 0; i < count; i++)
+        if (ex_is(sizes[i], 0)) return FAIL(STOKER_INVALID, "the data is empty, so no index is in range");
     if (suit_any_size(given, count, sizes)) return resolve_constants(lowering, given, count, sizes, positions);
     const Domain all = lower_domain_like(lowering, given);
     Ex size = sizes[0];
@@ -60,6 +54,12 @@ static Status resolve_indices(Lowering *lowering, int first, int count, Buffer *
                            ex_check(ex_or(valid, ex_not(ex_live(lowering->exprs, all.rank, all.index))),
                                     ex_select(valid, counted, zero), fault));
     return STOKER_OK;
+}
+
+// The node's indices into `count` axes of its data.
+static Status resolve_indices(Lowering *lowering, int first, int count, Buffer **positions) {
+    const Domain data = lower_domain_like(lowering, rule_input(lowering, 0));
+    return gather_resolve(lowering, rule_input(lowering, 1), count, data.extents + first, positions);
 }
 
 // Evenly spaced constants become arithmetic, which fuses like a slice. The clamp only tells the simplifier the range.
@@ -130,7 +130,7 @@ static Status lower_gather(Lowering *lowering, const Node *node) {
     return STOKER_OK;
 }
 
-static Status shape_gather_elements(Graph *, Node *node) {
+Status gather_elements_shape(Graph *, Node *node) {
     const Value *x = node->inputs.at[0];
     const Value *indices = node->inputs.at[1];
     int axis = 0;
@@ -147,7 +147,7 @@ static Status shape_gather_elements(Graph *, Node *node) {
     return STOKER_OK;
 }
 
-static Status shape_gather_nd(Graph *graph, Node *node) {
+Status gather_nd_shape(Graph *graph, Node *node) {
     const Value *x = node->inputs.at[0];
     const Value *indices = node->inputs.at[1];
     const int64_t batch = node_integer(node, "batch_dims", 0);
@@ -192,57 +192,9 @@ static Status lower_gather_nd(Lowering *lowering, const Node *node) {
     return STOKER_OK;
 }
 
-static Status check_scatter(const Node *node) { return rule_choice(node, "reduction", "none", &(int){}); }
-
-// The updates have the shape that GatherND would give.
-static Status shape_scatter(Graph *graph, Node *node) {
-    const Value *x = node->inputs.at[0], *updates = node->inputs.at[2];
-    Value *y = node->outputs.at[0];
-    TRY(rule_same_type(x, updates));
-    TRY(shape_gather_nd(graph, node));
-    if (y->rank >= 0 && y->rank != updates->rank)
-        return FAIL(STOKER_INVALID, "the updates have rank %d; expected %d", updates->rank, y->rank);
-    for (int i = 0; i < y->rank; i++)
-        TRY(rule_same_dim(y->dims[i], updates->dims[i], "the dimensions of the updates and their places", nullptr));
-    rule_output(y, x->type, x->rank, x->dims);
-    return STOKER_OK;
-}
-
-// PyTorch exports an assignment to a slice, as in a detector's head, with indices that follow from shapes. They are
-// turned round here, into a table that gives each place its update or -1.
-static Status lower_scatter(Lowering *lowering, const Node *node) {
-    Buffer *x = rule_input(lowering, 0), *positions = rule_input(lowering, 1), *updates = rule_input(lowering, 2);
-    if (!positions->length) {
-        lower_bind(lowering, node->outputs.at[0], x);
-        return STOKER_OK;
-    }
-    if (positions->role != BUFFER_CONSTANT) return FAIL(STOKER_UNSUPPORTED, "the indices must be a constant");
-    const int last = positions->rank - 1, tuple = (int)positions->dims[last];
-    TRY(rule_fixed(x, axes_from(0, tuple)));
-    TRY(resolve_indices(lowering, 0, tuple, &positions));
-    const int64_t *given = positions->data, places = element_count(tuple, x->dims), count = positions->length / tuple;
-    int64_t *sources = NEW_ARRAY(lowering->pool, int64_t, (size_t)places);
-    for (int64_t place = 0; place < places; place++) sources[place] = -1;
-    for (int64_t update = 0; update < count; update++) {
-        int64_t place = 0;
-        for (int i = 0; i < tuple; i++) place = (place * x->dims[i]) + *given++;
-        sources[place] = update;
-    }
-    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
-    Ex source = lower_read(lowering, lower_constant(lowering, STOKER_INT64, tuple, x->dims, sources), out.index);
-    Ex index[MAX_RANK];
-    ex_unflatten(ex_clamp(source, 0, count - 1), last, positions->dims, index);
-    memcpy((void *)(index + last), (const void *)(out.index + tuple), (size_t)(out.rank - tuple) * sizeof(Ex));
-    Ex kept = lower_read(lowering, x, out.index);
-    lower_define(lowering, node->outputs.at[0], &out,
-                 ex_select(ex_less(source, ex_like(source, 0)), kept, lower_read(lowering, updates, index)));
-    return STOKER_OK;
-}
-
 const Operator gather_operators[] = {
     {"Gather", 2, 2, 1, "axis:i", shape_gather, lower_gather},
-    {"GatherElements", 2, 2, 1, "axis:i", shape_gather_elements, lower_gather, .variant = 1},
-    {"GatherND", 2, 2, 1, "batch_dims:i", shape_gather_nd, lower_gather_nd},
-    {"ScatterND", 3, 3, 1, "reduction:s", shape_scatter, lower_scatter, check_scatter},
+    {"GatherElements", 2, 2, 1, "axis:i", gather_elements_shape, lower_gather, .variant = 1},
+    {"GatherND", 2, 2, 1, "batch_dims:i", gather_nd_shape, lower_gather_nd},
     {},
 };

@@ -70,6 +70,7 @@ static bool same_product(int count, const Ex *dims, int other_count, const Ex *o
 // Where the formulas do not show such a run, all that is left is one.
 Buffer *rule_reshape(Lowering *lowering, Buffer *buffer, Domain out) {
     Exprs *exprs = lowering->exprs;
+    if (!buffer->length) return lower_map(lowering, buffer->type, &out, ex_integer(exprs, 0));
     Ex given[MAX_RANK], index[MAX_RANK];
     for (int i = 0; i < buffer->rank; i++) {
         given[i] = lower_extent(lowering, buffer, i);

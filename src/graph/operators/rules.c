@@ -34,10 +34,19 @@ Status rule_flag(const Node *node, const char *name) {
                                     : FAIL(STOKER_INVALID, "%s is %" PRId64 "; expected 0 or 1", name, value);
 }
 
-Status rule_positive(const Node *node, const char *name) {
-    const int64_t value = node_integer(node, name, 1);
-    if (value >= 1 && value <= INT32_MAX) return STOKER_OK;
-    return FAIL(STOKER_INVALID, "%s is %" PRId64 "; expected 1 to %d", name, value, INT32_MAX);
+Status rule_between(const Node *node, const char *name, int64_t least, int64_t most) {
+    const int64_t value = node_integer(node, name, least);
+    if (value >= least && value <= most) return STOKER_OK;
+    return FAIL(STOKER_INVALID, "%s is %" PRId64 "; expected %" PRId64 " to %" PRId64, name, value, least, most);
+}
+
+Status rule_positive(const Node *node, const char *name) { return rule_between(node, name, 1, INT32_MAX); }
+
+Status rule_type_attribute(const Node *node, const char *name) {
+    const int64_t type = node_integer(node, name, STOKER_FLOAT32);
+    if (type > 0 && type <= INT8_MAX && stoker_type_name((Type)type)) return STOKER_OK;
+    return FAIL(type > 0 ? STOKER_UNSUPPORTED : STOKER_INVALID, "a cast to ONNX's type %" PRId64 " is not supported",
+                type);
 }
 
 Status rule_choice(const Node *node, const char *name, const char *choices, int *choice) {
@@ -113,6 +122,37 @@ Status rule_same_dim(Ex a, Ex b, const char *what, Ex *merged) {
         return FAIL(STOKER_INVALID, "%s differ: %" PRId64 " and %" PRId64, what, a->integer, b->integer);
     ex_assume(ex_equal(a, b));
     if (merged) *merged = ex_known(b, nullptr) ? b : a;
+    return STOKER_OK;
+}
+
+Status rule_at_most(Ex a, Ex b, const char *message) {
+    if (ex_known(a, nullptr) && ex_known(b, nullptr) && a->integer > b->integer)
+        return FAIL(STOKER_INVALID, "%s", message);
+    ex_assume(ex_not(ex_less(b, a)));
+    return STOKER_OK;
+}
+
+static Status check_axis(const Value *input, int axis, Ex wanted) {
+    const Ex given = input->dims[axis];
+    if (ex_known(given, nullptr) && ex_known(wanted, nullptr) && given->integer != wanted->integer)
+        return FAIL(STOKER_INVALID, "axis %d of input '%s' has size %" PRId64 "; expected %" PRId64, axis, input->name,
+                    given->integer, wanted->integer);
+    ex_assume(ex_equal(given, wanted));
+    return STOKER_OK;
+}
+
+Status rule_shaped(const Value *input, int rank, const Ex *dims) {
+    if (input) TRY(rule_tensor(input, ALL_TYPES, rank));
+    for (int i = 0; input && i < rank; i++)
+        if (dims[i]) TRY(check_axis(input, i, dims[i]));
+    return STOKER_OK;
+}
+
+Status rule_broadcasts_to(const Value *input, int rank, const Ex *dims) {
+    if (input && input->rank > rank)
+        return FAIL(STOKER_INVALID, "input '%s' has rank %d; expected at most %d", input->name, input->rank, rank);
+    for (int i = 0; input && i < input->rank; i++)
+        if (!ex_is(input->dims[i], 1)) TRY(check_axis(input, i, dims[rank - input->rank + i]));
     return STOKER_OK;
 }
 
@@ -228,6 +268,17 @@ Status rule_shape_input(Graph *graph, const Value *input, int *rank, Ex *dims) {
     return STOKER_OK;
 }
 
+Status rule_size_input(Graph *graph, const Value *input, Ex *size) {
+    ExList given;
+    TRY(rule_type(input, NUMBER_TYPES));
+    TRY(rule_single(input));
+    if (input->data)
+        *size = ex_integer(graph->exprs, element_integer(input->type, input->data, 0));
+    else
+        *size = rule_list(graph->exprs, input, &given) ? given.at[0] : ex_symbol(graph->exprs, nullptr);
+    return rule_size(*size);
+}
+
 Status rule_need_integers(Lowering *lowering, const Value *input, Integers *integers) {
     return rule_integers(lowering->exprs, input, integers) ? STOKER_OK : rule_not_constant(input);
 }
@@ -252,9 +303,41 @@ Ex rule_read_single(Lowering *lowering, Buffer *buffer) {
     return lower_read(lowering, buffer, index);
 }
 
+Ex rule_read_at(Lowering *lowering, Buffer *buffer, const Ex *index, int axis, Ex place) {
+    Ex moved[MAX_RANK];
+    for (int i = 0; i < buffer->rank; i++) moved[i] = i == axis ? place : index[i];
+    return lower_read(lowering, buffer, moved);
+}
+
 Buffer *rule_copy(Lowering *lowering, Buffer *buffer) {
     const Domain all = lower_domain_like(lowering, buffer);
     return lower_map(lowering, buffer->type, &all, lower_read(lowering, buffer, all.index));
+}
+
+Buffer *rule_converted(Lowering *lowering, Buffer *buffer, Type type) {
+    if (buffer->type == type) return buffer;
+    const Domain all = lower_domain_like(lowering, buffer);
+    return lower_map(lowering, type, &all, lower_read(lowering, buffer, all.index));
+}
+
+Buffer *rule_checked(Lowering *lowering, Buffer *given, Ex least, Ex most, const char *message) {
+    const Domain all = lower_domain_like(lowering, given);
+    const Ex value = lower_read(lowering, given, all.index);
+    const Ex wrong = ex_or(ex_less(value, least), ex_less(most, value));
+    const Ex fine = ex_not(ex_and(wrong, ex_live(lowering->exprs, all.rank, all.index)));
+    return lower_map(lowering, given->type, &all,
+                     ex_check(fine, ex_select(wrong, least, value), lower_fault(lowering, message)));
+}
+
+void rule_deliver(Lowering *lowering, size_t i, Buffer *buffer) {
+    const Value *output = node_output(lowering->node, i);
+    if (!output) return;
+    const Domain out = lower_domain_of(lowering, output);
+    bool same = buffer->type == output->type;
+    for (int axis = 0; axis < out.rank; axis++)
+        same &= buffer->dims[axis] == out.dims[axis] && buffer->extents[axis] == out.index[axis]->limit;
+    lower_bind(lowering, output,
+               same ? buffer : lower_map(lowering, output->type, &out, lower_read(lowering, buffer, out.index)));
 }
 
 Status rule_fixed(const Buffer *buffer, AxisSet axes) {

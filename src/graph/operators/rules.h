@@ -3,6 +3,9 @@
 
 #include "graph/lowering.h"
 
+// The fused operators that ONNX Runtime's optimiser writes.
+#define MICROSOFT_DOMAIN "com.microsoft"
+
 // `elements` is kept for tensors of at most this many.
 enum { MAX_TRACKED_ELEMENTS = 64 };
 
@@ -18,6 +21,10 @@ Status rule_least_rank(const Value *input, int least);
 Status rule_flag(const Node *node, const char *name);
 // Refuses an integer attribute that is present and not from 1 to INT32_MAX.
 Status rule_positive(const Node *node, const char *name);
+// Refuses an integer attribute that is present and outside these limits.
+Status rule_between(const Node *node, const char *name, int64_t least, int64_t most);
+// Refuses an attribute that is present and is not the number of a type that Stoker has.
+Status rule_type_attribute(const Node *node, const char *name);
 
 // The place of the text attribute `name` among the words of `choices`; 0 when it is absent.
 Status rule_choice(const Node *node, const char *name, const char *choices, int *choice);
@@ -65,6 +72,11 @@ Status rule_size(Ex dim);
 // Refuses two dimensions that are known to differ, and else assumes that they do not; `what` names them, as in "the
 // channels of the input and the weights". `*merged`, if asked for, is the better known of the two.
 Status rule_same_dim(Ex a, Ex b, const char *what, Ex *merged);
+// Refuses with `message` if `a` is known to be above `b`, and else assumes that it is not.
+Status rule_at_most(Ex a, Ex b, const char *message);
+// Refuses an input of another shape; a null dimension may be anything. These two accept a null input.
+Status rule_shaped(const Value *input, int rank, const Ex *dims);
+Status rule_broadcasts_to(const Value *input, int rank, const Ex *dims);
 // Widens the shape in `*rank` and `dims` by NumPy's broadcasting with another. Start from rank 0.
 Status rule_broadcast(int *rank, Ex *dims, int other_rank, const Ex *other);
 // A dimension that the data decides, up to `most`. The `lower` rule gives it to lower_measure().
@@ -91,6 +103,8 @@ Integers rule_attribute_list(const Node *node, const char *name);
 Status rule_list_length(const Value *input, int *length);
 // Reads such a list as a shape, with a new symbol for each size that is not known.
 Status rule_shape_input(Graph *graph, const Value *input, int *rank, Ex *dims);
+// Reads an input of one number as a size, which is a new symbol while it is not known.
+Status rule_size_input(Graph *graph, const Value *input, Ex *size);
 // For a `lower` rule: rule_integers(), or else "unsupported".
 Status rule_need_integers(Lowering *lowering, const Value *input, Integers *integers);
 // "Unsupported", for an input that decides a shape and is known only when the model runs.
@@ -104,9 +118,17 @@ static inline Buffer *rule_input(Lowering *lowering, size_t i) {
 Ex rule_choose(Ex position, int count, const Ex *choices);
 // The only element of a buffer.
 Ex rule_read_single(Lowering *lowering, Buffer *buffer);
-// The elements of `buffer`, in row-major order, in the shape of `out`. It must not be empty.
+// The element at `index`, but with `place` on one axis.
+Ex rule_read_at(Lowering *lowering, Buffer *buffer, const Ex *index, int axis, Ex place);
+// The elements of `buffer`, in row-major order, in the shape of `out`.
 Buffer *rule_reshape(Lowering *lowering, Buffer *buffer, Domain out);
 Buffer *rule_copy(Lowering *lowering, Buffer *buffer);
+// `buffer` itself if it has that type.
+Buffer *rule_converted(Lowering *lowering, Buffer *buffer, Type type);
+// A copy of some integers. The run fails with `message` if one is outside these limits.
+Buffer *rule_checked(Lowering *lowering, Buffer *given, Ex least, Ex most, const char *message);
+// Makes the content of `buffer` that of output `i`, if the node has one. Only the type and the bounds may differ.
+void rule_deliver(Lowering *lowering, size_t i, Buffer *buffer);
 // "Unsupported" if the size of one of these axes varies.
 Status rule_fixed(const Buffer *buffer, AxisSet axes);
 // A constant of `values`, rounded to a real kind.

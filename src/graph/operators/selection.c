@@ -90,25 +90,13 @@ static Buffer *exchange_with_last(Lowering *lowering, Buffer *from, int axis, Ty
     return lower_map(lowering, type, &exchanged, lower_read(lowering, from, source.index));
 }
 
-static Status lower_top_k(Lowering *lowering, const Node *node) {
+Status selection_top_k(Lowering *lowering, Buffer *x, int axis, int64_t most, bool smallest, Buffer **results) {
     static const Type computed_as[] = {[INTEGER] = STOKER_INT64, [FLOAT] = STOKER_FLOAT32, [DOUBLE] = STOKER_FLOAT64};
-    Buffer *x = lower_buffer(lowering, node->inputs.at[0]);
-    int axis = 0;
-    TRY(rule_axis(node_integer(node, "axis", -1), x->rank, &axis));
-    const Ex k = node->outputs.at[0]->dims[axis];
-    if (!rule_list(lowering->exprs, node->inputs.at[1], &(ExList){})) {
-        const Ex given = rule_read_single(lowering, rule_input(lowering, 1));
-        lower_require(lowering, ex_inside(given, ex_plus(lower_extent(lowering, x, axis), 1)),
-                      "K is negative or above the length of the axis");
-        lower_measure(lowering, k, given);
-    }
-    if (!x->length) return x->dims[axis] || ex_is(k, 0) ? STOKER_OK : FAIL(STOKER_INVALID, "the axis is empty");
-
     Buffer *rows = exchange_with_last(lowering, x, axis, computed_as[kind_of(x->type)]);
     if (rows->limit) rows = rule_copy(lowering, rows); // the step may read every row within the bounds
     Selection *selection = nullptr;
-    TRY(select_from(lowering, rows, min64(ex_bound(k), rows->dims[rows->rank - 1]), &selection));
-    selection->smallest = !node_integer(node, "largest", 1);
+    TRY(select_from(lowering, rows, most, &selection));
+    selection->smallest = smallest;
     const Ex length = lower_extent(lowering, x, axis);
     Buffer *counted = ex_known(length, nullptr) ? lower_constant(lowering, STOKER_INT32, 0, nullptr, &selection->length)
                                                 : lower_map(lowering, STOKER_INT32, &(Domain){},
@@ -123,12 +111,32 @@ static Status lower_top_k(Lowering *lowering, const Node *node) {
     add_write(lowering, step, rows->type, rows->rank, dims);
     add_write(lowering, step, STOKER_INT64, rows->rank, dims);
     add_scratch(lowering, step);
+    for (size_t i = TOP_K_VALUES; i <= TOP_K_INDICES; i++)
+        results[i] = exchange_with_last(lowering, step->writes.at[i], axis, step->writes.at[i]->type);
+    return STOKER_OK;
+}
 
+static Status lower_top_k(Lowering *lowering, const Node *node) {
+    Buffer *x = lower_buffer(lowering, node->inputs.at[0]);
+    int axis = 0;
+    TRY(rule_axis(node_integer(node, "axis", -1), x->rank, &axis));
+    const Ex k = node->outputs.at[0]->dims[axis];
+    if (!rule_list(lowering->exprs, node->inputs.at[1], &(ExList){})) {
+        const Ex given = rule_read_single(lowering, rule_input(lowering, 1));
+        lower_require(lowering, ex_inside(given, ex_plus(lower_extent(lowering, x, axis), 1)),
+                      "K is negative or above the length of the axis");
+        lower_measure(lowering, k, given);
+    }
+    if (!x->length) return x->dims[axis] || ex_is(k, 0) ? STOKER_OK : FAIL(STOKER_INVALID, "the axis is empty");
+
+    Buffer *results[2];
+    TRY(selection_top_k(lowering, x, axis, min64(ex_bound(k), x->dims[axis]), !node_integer(node, "largest", 1),
+                        results));
     for (size_t i = TOP_K_VALUES; i <= TOP_K_INDICES; i++) {
         const Value *output = node_output(node, i);
         if (!output) continue;
         const Domain out = lower_domain_of(lowering, output);
-        Buffer *selected = exchange_with_last(lowering, step->writes.at[i], axis, output->type);
+        Buffer *selected = rule_converted(lowering, results[i], output->type);
         if (value_known_shape(output, nullptr) && !buffer_varies(x))
             lower_bind(lowering, output, selected);
         else

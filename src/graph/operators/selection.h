@@ -1,10 +1,14 @@
-// NMS steps for the rules of other operators, and shortlists, which are made of them.
+// TopK and NMS steps for the rules of other operators, and shortlists, which are made of them.
 #pragma once
 
 #include "graph/operators/rules.h"
 #include "ops/selection.h"
 
-// The operands and settings of one step; ops/selection.h gives their meaning. `scores` must not be empty.
+// Appends a TopK step over an axis of `x`, which is not empty, and gives the values and the indices. Their bounds are
+// those of `x`, but `most` on that axis.
+Status selection_top_k(Lowering *lowering, Buffer *x, int axis, int64_t most, bool smallest, Buffer **results);
+
+// The operands and settings of one NMS step; ops/selection.h gives their meaning. `scores` must not be empty.
 typedef struct {
     Buffer *scores;
     Buffer *boxes;           // without them the step only filters and sorts

@@ -119,6 +119,7 @@ typedef struct stoker_options {
     stoker_allocator allocator;
     const char *const *plugins; /* the paths of shared libraries with further operators */
     size_t plugin_count;
+    int force_precision; /* if not 0, even the default precision replaces that of an engine file */
 } stoker_options;
 
 typedef struct stoker_model stoker_model;
@@ -128,8 +129,8 @@ typedef struct stoker_model stoker_model;
 STOKER_API stoker_status stoker_inspect(const char *path, char **json);
 
 /* Reads and checks an ONNX file or an engine file. Kernels are built by stoker_model_build(), or else by the first run.
- * `options` may be NULL. An engine keeps its precision if theirs is the default, and each of its dimensions that they
- * do not name. It holds machine code, so trust it as you would a program. Threads may share a model. */
+ * `options` may be NULL. An engine keeps its precision if theirs is an unforced default, and each of its dimensions
+ * that they do not name. It holds machine code, so trust it as you would a program. Threads may share a model. */
 STOKER_API stoker_status stoker_model_load(const char *path, const stoker_options *options, stoker_model **model);
 /* Sessions keep their model alive, so the order of destroys is free. */
 STOKER_API void stoker_model_destroy(stoker_model *model);
@@ -159,6 +160,15 @@ STOKER_API stoker_status stoker_model_specialise(stoker_model *model, const stok
 /* Writes an engine file: the graph, weights, precision and dimensions, and the kernels that have been built.
  * If it fails, a file at `path` stays as it was. */
 STOKER_API stoker_status stoker_model_save(const stoker_model *model, const char *path);
+
+/* Fills the data of a dense host tensor, which is otherwise ready to be an input, with made-up values that the model is
+ * likely to accept; docs/command.md says which. The same seed gives the same values. */
+STOKER_API stoker_status stoker_model_sample(const stoker_model *model, const stoker_tensor *input, uint64_t seed);
+/* Runs the model and the CPU executor on host inputs, and compares their outputs. If an error is above `tolerance`, it
+ * searches for the first node that departs. A negative tolerance is the usual one of the model's precision. A departure
+ * is no failure of the call: the verdict is in the JSON object of docs/command.md. Free `*json` with free(). */
+STOKER_API stoker_status stoker_model_verify(stoker_model *model, const stoker_tensor *inputs, size_t input_count,
+                                             double tolerance, char **json);
 
 /* Memory on the model's GPU, for programs with no CUDA code of their own. Free it before destroying the model. */
 STOKER_API stoker_status stoker_gpu_allocate(stoker_model *model, size_t bytes, void **pointer);

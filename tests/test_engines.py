@@ -154,6 +154,8 @@ def test_settings_stay_until_options_replace_them(cli):
     wide, exact = (binding.inspect(name)["engine"] for name in ("wide.stoker", "exact.stoker"))
     assert (wide["precision"], wide["dims"]) == ("fp16", {"batch": [8, 8, 8]})
     assert (exact["precision"], exact["dims"]) == ("exact", {"batch": [1, 3, 4]})
+    build("--precision=default", model="m.stoker", output="default.stoker", device="cpu")
+    assert binding.inspect("default.stoker")["engine"]["precision"] == "default"
     assert "engine" not in binding.inspect("m.onnx")
 
 

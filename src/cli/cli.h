@@ -17,6 +17,7 @@ int build_command(int argc, char **argv);
 int cache_command(int argc, char **argv);
 int run_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
+int verify_command(int argc, char **argv);
 int detect_command(int argc, char **argv);
 int classify_command(int argc, char **argv);
 
@@ -39,8 +40,12 @@ int cli_check(stoker_status status);
 
 // Gives `memory`, the result of an allocation; if that is null, the command ends with a message.
 [[gnu::returns_nonnull]] void *cli_need(void *memory);
+// By a clock that never jumps.
+double cli_now_ms(void);
 // A JSON string of any bytes: those that are not UTF-8 become U+FFFD.
 json_t *cli_json_text(const char *text);
+// A string among an object's members, or null.
+const char *cli_json_string(const json_t *object, const char *key);
 // Writes `value` to standard output on one line, and releases it.
 void cli_print_json(json_t *value);
 
@@ -72,6 +77,7 @@ typedef struct {
 bool cli_take_text(const char *text, void *target);     // const char *
 bool cli_take_count(const char *text, void *target);    // int, 1 or more
 bool cli_take_fraction(const char *text, void *target); // float, from 0 to 1
+bool cli_take_amount(const char *text, void *target);   // double, 0 or more
 
 typedef struct {
     const char *synopsis;     // such as "detect MODEL PATH... [OPTION]..."
@@ -118,6 +124,8 @@ typedef struct {
 
 // Adds the next cell, row by row.
 [[gnu::format(printf, 2, 3)]] void cli_table_add(CliTable *table, const char *format, ...);
+// Adds a cell for each text, up to a null.
+void cli_table_add_all(CliTable *table, const char *const *texts);
 // Adds a shape as the next cell, such as "[batch, 3, 224]", from a JSON array of numbers and names.
 void cli_table_add_shape(CliTable *table, const json_t *shape);
 // Prints the table to standard output and frees its cells.

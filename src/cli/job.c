@@ -72,6 +72,7 @@ int job_load(Job *job) {
     (void)stoker_model_inputs(job->model, &count);
     job->inputs = cli_need(calloc(count + job->input_option_count + 1, sizeof *job->inputs));
     for (size_t i = 0; i < job->input_option_count; i++) CLI_TRY(read_input(job, job->input_options[i]));
+    job->given_count = job->input_count;
     return EXIT_SUCCESS;
 }
 
@@ -123,6 +124,30 @@ int job_prepare(Job *job) {
 
     const char *detail, *device = stoker_model_device(job->model, &detail);
     cli_note_device(&job->arguments, device, detail);
+    return EXIT_SUCCESS;
+}
+
+int job_make_up_data(Job *job) {
+    for (stoker_tensor *input = job->inputs + job->given_count; input < job->inputs + job->input_count; input++) {
+        input->data = cli_need(malloc(input->bytes + 1));
+        CLI_TRY(cli_check(stoker_model_sample(job->model, input, (uint64_t)job->seed)));
+    }
+    return EXIT_SUCCESS;
+}
+
+int job_try_inputs(Job *job, stoker_status (*attempt)(Job *job, void *context), void *context) {
+    const stoker_status status = attempt(job, context);
+    bool changed = false;
+    for (size_t i = job->given_count; status == STOKER_INVALID && i < job->input_count; i++) {
+        const stoker_tensor *input = &job->inputs[i];
+        if (input->type == STOKER_FLOAT16 || input->type == STOKER_FLOAT32 || input->type == STOKER_FLOAT64) continue;
+        memset(input->data, 0, input->bytes);
+        changed = true;
+    }
+    if (!changed) return cli_check(status);
+    if (attempt(job, context) != STOKER_OK)
+        return cli_fail("%s; the model may need real inputs in place of made-up ones", stoker_last_error());
+    cli_note("the model refused the made-up integers, so they are all 0");
     return EXIT_SUCCESS;
 }
 

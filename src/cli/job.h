@@ -1,5 +1,5 @@
-// What `build`, `run` and `bench` share: a session with its inputs and outputs in host memory. Each call gives an exit
-// status.
+// What the commands that run tensors share: a session with its inputs and outputs in host memory. Each call gives an
+// exit status.
 #pragma once
 
 #include "cli.h"
@@ -18,6 +18,8 @@ typedef struct {
     stoker_session *session;
     stoker_tensor *inputs, *outputs;
     size_t input_count, output_count;
+    size_t given_count; // the inputs after so many are made up
+    int seed;           // of those
 } Job;
 
 // The rows of --input and --output, for a command's table of options.
@@ -32,6 +34,10 @@ int job_load(Job *job);
 int job_describe_missing_inputs(Job *job);
 // Builds for the inputs, and makes room for the outputs.
 int job_prepare(Job *job);
+// Gives the made-up inputs their data. It comes after job_prepare(), so that shapes which are refused cost no memory.
+int job_make_up_data(Job *job);
+// Calls attempt(), which runs the model, and once more with made-up integers of 0 if the model refuses the first ones.
+int job_try_inputs(Job *job, stoker_status (*attempt)(Job *job, void *context), void *context);
 // Writes the outputs, if --output was given.
 int job_save(const Job *job);
 void job_free(Job *job);

@@ -16,6 +16,7 @@ static const Command commands[] = {
     {"run", "run a model on .npy files", run_command},
     {"detect", "find objects in JPEG pictures", detect_command},
     {"classify", "classify JPEG pictures", classify_command},
+    {"verify", "compare a device's results with the CPU's, and find the node that departs", verify_command},
     {"bench", "time a model", bench_command},
     {"cache", "list, prune or clear the cache of kernels", cache_command},
     {},

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -46,6 +47,12 @@ bool cli_take_fraction(const char *text, void *target) {
     return end != text && !*end && fraction >= 0 && fraction <= 1;
 }
 
+bool cli_take_amount(const char *text, void *target) {
+    char *end;
+    const double amount = *(double *)target = strtod(text, &end);
+    return end != text && !*end && amount >= 0 && isfinite(amount);
+}
+
 static bool take_device(const char *text, void *target) {
     *(const char **)target = text;
     if (strcmp(text, "auto") == 0 || strcmp(text, "cpu") == 0 || strcmp(text, "cuda") == 0) return true;
@@ -60,7 +67,9 @@ static bool take_precision(const char *text, void *target) {
         [STOKER_PRECISION_DEFAULT] = "default", [STOKER_PRECISION_EXACT] = "exact", [STOKER_PRECISION_FP16] = "fp16"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         if (strcasecmp(text, names[i]) != 0) continue;
-        *(stoker_precision *)target = (stoker_precision)i;
+        stoker_options *options = target;
+        options->precision = (stoker_precision)i;
+        options->force_precision = true;
         return true;
     }
     return false;
@@ -136,8 +145,7 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
     model->plugins = arguments->plugins;
     const CliOption model_options[] = {
         {"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device, (void *)&model->device},
-        {"precision", "PRECISION", "default (TF32 products on a GPU), exact or fp16", take_precision,
-         &model->precision},
+        {"precision", "PRECISION", "default (TF32 products on a GPU), exact or fp16", take_precision, model},
         {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", take_dim, arguments},
         {"plugin", "FILE.so", "a library with further operators; it may be given again", take_plugin, arguments},
         {"threads", "N", "how many host threads to use; by default, one a core", cli_take_count, &model->threads},

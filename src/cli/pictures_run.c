@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 
 #include "pictures.h"
 
@@ -25,11 +24,7 @@ typedef struct {
     atomic_size_t next_to_draw;
 } Batch;
 
-static double seconds_now(void) {
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (1e-9 * (double)now.tv_nsec);
-}
+static double seconds_now(void) { return cli_now_ms() / 1e3; }
 
 // Gives null, or what went wrong. The stream may be a pipe, whose size is not known.
 static const char *read_stream(FILE *stream, stoker_picture *file) {

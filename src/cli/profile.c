@@ -4,10 +4,6 @@
 
 static double number(const json_t *object, const char *key) { return json_number_value(json_object_get(object, key)); }
 
-static const char *text_of(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 // One field of each of a step's nodes, as a line to free().
 static char *list_nodes(const json_t *step, const char *field) {
     char *text = nullptr;
@@ -15,7 +11,7 @@ static char *list_nodes(const json_t *step, const char *field) {
     FILE *stream = cli_need(open_memstream(&text, &length));
     const json_t *nodes = json_object_get(step, "nodes");
     for (size_t i = 0; i < json_array_size(nodes); i++)
-        (void)fprintf(stream, "%s%s", i ? ", " : "", text_of(json_array_get(nodes, i), field));
+        (void)fprintf(stream, "%s%s", i ? ", " : "", cli_json_string(json_array_get(nodes, i), field));
     if (!json_array_size(nodes)) (void)fputs("(a copy)", stream);
     (void)fclose(stream);
     return cli_need(text);
@@ -47,8 +43,7 @@ void profile_print(const json_t *profile) {
     const bool limits = json_is_object(peaks);
     const double total = number(profile, "total_us");
     CliTable table = {.layout = limits ? "rrrrrrrll" : "rrrrrll"};
-    for (const char *const *title = limits ? with_limits : with_rates; *title; title++)
-        cli_table_add(&table, "%s", *title);
+    cli_table_add_all(&table, limits ? with_limits : with_rates);
     double sum = 0, memory = 0, arithmetic = 0;
     for (size_t i = 0; i < json_array_size(steps); i++) {
         const json_t *step = json_array_get(steps, i);
@@ -56,7 +51,7 @@ void profile_print(const json_t *profile) {
         cli_table_add(&table, "%.2f", number(step, "time_us"));
         cli_table_add(&table, "%.1f%%", total > 0 ? 100 * number(step, "added_us") / total : 0);
         (limits ? add_limits : add_rates)(&table, step);
-        cli_table_add(&table, "%s", text_of(step, "kernel"));
+        cli_table_add(&table, "%s", cli_json_string(step, "kernel"));
         char *names = list_nodes(step, "name");
         cli_table_add(&table, "%s", names);
         free(names);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 #include <wchar.h>
 
@@ -17,6 +18,12 @@ void *cli_need(void *memory) {
     if (memory) return memory;
     (void)fputs("stoker: out of memory\n", stderr);
     exit(EXIT_FAILURE);
+}
+
+double cli_now_ms(void) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return ((double)now.tv_sec * 1e3) + ((double)now.tv_nsec / 1e6);
 }
 
 [[gnu::format(printf, 1, 0)]] static char *format_line(const char *format, va_list arguments) {
@@ -97,6 +104,10 @@ json_t *cli_json_text(const char *text) {
     return value;
 }
 
+const char *cli_json_string(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
 void cli_print_json(json_t *value) {
     cli_progress_clear();
     // Seven digits hold all of a float32 that means anything. main() notices a failed write.
@@ -139,6 +150,10 @@ void cli_table_add(CliTable *table, const char *format, ...) {
     va_start(arguments, format);
     table->cells[table->count++] = format_line(format, arguments);
     va_end(arguments);
+}
+
+void cli_table_add_all(CliTable *table, const char *const *texts) {
+    for (; *texts; texts++) cli_table_add(table, "%s", *texts);
 }
 
 void cli_table_add_shape(CliTable *table, const json_t *shape) {

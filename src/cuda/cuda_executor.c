@@ -100,10 +100,18 @@ static Status finish(Runner *base, const Binding *outputs, int *fault) {
     return STOKER_OK;
 }
 
-static Status profile(Pool *pool, Runner *runner, const Binding *inputs, const Binding *, Profile *result) {
+static Replay replay_of(Pool *pool, Runner *runner, const Binding *inputs) {
     const Plan *plan = runner->program->plan;
-    return trace_profile(pool, (const CudaProgram *)runner->program, &((CudaRunner *)runner)->places,
-                         plan->size_count ? inputs[plan->inputs.count - 1].data : nullptr, result);
+    return (Replay){pool, (const CudaProgram *)runner->program, &((CudaRunner *)runner)->places,
+                    plan->size_count ? inputs[plan->inputs.count - 1].data : nullptr};
+}
+
+static Status profile(Pool *pool, Runner *runner, const Binding *inputs, const Binding *, Profile *result) {
+    return trace_profile(replay_of(pool, runner, inputs), result);
+}
+
+static Status peek(Pool *pool, Runner *runner, const Binding *inputs, size_t step, const Buffer *buffer, void *out) {
+    return trace_peek(replay_of(pool, runner, inputs), step, buffer, out);
 }
 
 // Memory
@@ -128,7 +136,7 @@ static Status copy(Device *device, void *to, const void *from, size_t bytes) {
 
 static const Executor EXECUTOR = {true,    build, open_runner, start,      finish,      allocate,
                                   release, copy,  stream_open, stream_use, stream_wait, stream_is_capturing,
-                                  profile};
+                                  profile, peek};
 
 Status cuda_device_open(Pool *pool, int ordinal, const stoker_options *options, Device **device) {
     Card *card = NEW(pool, Card);

@@ -128,26 +128,54 @@ static void find_peaks(const Card *card, Profile *profile) {
         profile->flops[unit] = THROUGHPUTS[row].operations[unit] * card->target.multiprocessors * kilohertz * 1e3;
 }
 
-typedef struct {
-    Rig rig;
-    Tracer tracer;
-    Profile *profile;
-} ProfileCall;
+// Replays
 
-static Status profile_inside(void *context) {
-    ProfileCall *call = context;
-    Card *card = call->rig.places.store->card;
-    Held *held = card_hold(call->rig.pool, card);
+typedef struct {
+    Replay replay;
+    Profile *profile;
+    size_t step;
+    const Buffer *buffer;
+    void *out;
+} ReplayCall;
+
+static Status tracer_open(Replay replay, Tracer *tracer) {
+    Held *held = card_hold(replay.pool, replay.program->store->card);
     TRY(CU(cuStreamCreate, &held->stream, CU_STREAM_NON_BLOCKING));
-    call->rig.stream = held->stream;
-    find_peaks(card, call->profile);
-    return time_steps(&call->tracer, call->profile);
+    Rig *rig = pool_copy(replay.pool, &(Rig){replay.pool, *replay.places, held->stream}, 1, sizeof *rig);
+    *tracer = (Tracer){rig, replay.program->program.plan, replay.program->recipes, replay.sizes};
+    return STOKER_OK;
 }
 
-Status trace_profile(Pool *pool, const CudaProgram *program, const Places *places, const int64_t *sizes,
-                     Profile *profile) {
-    ProfileCall call = {{pool, *places}, {&call.rig, program->program.plan, program->recipes, sizes}, profile};
-    return card_guarded(program->store->card, profile_inside, &call);
+static Status profile_inside(void *context) {
+    const ReplayCall *call = context;
+    Tracer tracer;
+    TRY(tracer_open(call->replay, &tracer));
+    find_peaks(call->replay.program->store->card, call->profile);
+    return time_steps(&tracer, call->profile);
+}
+
+Status trace_profile(Replay replay, Profile *profile) {
+    return card_guarded(replay.program->store->card, profile_inside, &(ReplayCall){replay, profile});
+}
+
+static Status peek_inside(void *context) {
+    const ReplayCall *call = context;
+    Tracer tracer;
+    TRY(tracer_open(call->replay, &tracer));
+    bool *marks = NEW_ARRAY(call->replay.pool, bool, tracer.recipes.count);
+    (void)mark_ancestors(tracer.plan, call->step, marks);
+    marks[call->step] = true;
+    Chain *chain;
+    TRY(part_create(call->replay.pool, &tracer, marks, &chain));
+    const Status status = chain_launch(chain, tracer.rig->stream);
+    TRY(CU(cuStreamSynchronize, tracer.rig->stream));
+    TRY(status);
+    return card_copy(call->replay.program->store->card, call->out, place_of(call->replay.places, call->buffer),
+                     buffer_bytes(call->buffer));
+}
+
+Status trace_peek(Replay replay, size_t step, const Buffer *buffer, void *out) {
+    return card_guarded(replay.program->store->card, peek_inside, &(ReplayCall){replay, nullptr, step, buffer, out});
 }
 
 // The report on a build

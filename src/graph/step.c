@@ -46,6 +46,12 @@ StepNodes step_nodes(Pool *pool, const Step *step) {
     return nodes;
 }
 
+bool step_hides(const Step *step, const Buffer *buffer) {
+    FOR_EACH (stage, step->stages)
+        if ((*stage)->hidden && (*stage)->writes.at[0] == buffer) return true;
+    return false;
+}
+
 const char *step_kind_name(const Step *step) {
     static const char *const kinds[] = {"map", "product", "top-k", "nms", "bundle", "plugin"};
     return kinds[step->kind];

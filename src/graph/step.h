@@ -101,6 +101,8 @@ void step_absorb(Pool *pool, Step *step, const Step *other);
 // The nodes whose work a step does, once each and in no particular order.
 typedef VECTOR(const struct Node *) StepNodes;
 StepNodes step_nodes(Pool *pool, const Step *step);
+// Whether one of its `writes` passes only between its stages, and is never stored.
+bool step_hides(const Step *step, const Buffer *buffer);
 // Such as "map" or "product".
 const char *step_kind_name(const Step *step);
 

@@ -77,4 +77,6 @@ struct Executor {
     Status (*is_capturing)(Stream *stream, bool *capturing);
     // Times each step of the run that has just finished with these bindings, by running it many times more.
     Status (*profile)(Pool *pool, Runner *runner, const Binding *inputs, const Binding *outputs, Profile *profile);
+    // After such a run, does it again up to one step, and copies a buffer that this writes to `out`. Null on the CPU.
+    Status (*peek)(Pool *pool, Runner *runner, const Binding *inputs, size_t step, const Buffer *buffer, void *out);
 };

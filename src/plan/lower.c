@@ -180,5 +180,6 @@ Status plan_lower(Plan *plan, const Graph *graph) {
     TRY(lower_outputs(plan, &lowering, graph));
     plan->steps = lowering.steps;
     plan->faults = lowering.faults;
+    plan->buffers = lowering.buffers;
     return STOKER_OK;
 }

@@ -22,6 +22,7 @@ typedef struct Plan {
     const int64_t *usual_sizes; // as in Graph
     Steps steps; // in an order in which they can run; each buffer is written by one step, and none is empty
     Faults faults;
+    Table buffers; // by the graph's Value; one that a step still writes holds that value, in its own type and layout
     size_t arena_bytes;
     size_t live_bytes; // the largest sum of arena buffers that is alive at once, in the order of `steps`
 } Plan;

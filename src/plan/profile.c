@@ -69,12 +69,6 @@ static void count_step(Counter *c, Step *step) {
     FOR_EACH (stage, step->stages) count_step(c, *stage);
 }
 
-static bool stays_inside(const Step *step, const Buffer *buffer) {
-    FOR_EACH (stage, step->stages)
-        if ((*stage)->hidden && (*stage)->writes.at[0] == buffer) return true;
-    return false;
-}
-
 StepWork step_work(Pool *pool, const Plan *plan, Step *step, const int64_t *sizes) {
     Pool *scratch = pool_child(pool);
     Counter c = {scratch, plan, sizes, {scratch}};
@@ -86,7 +80,7 @@ StepWork step_work(Pool *pool, const Plan *plan, Step *step, const int64_t *size
             loaded ? fmin(loaded->elements, all) * (double)loaded->size : all * (double)stoker_type_size((*read)->type);
     }
     FOR_EACH (written, step->writes)
-        if (!stays_inside(step, *written))
+        if (!step_hides(step, *written))
             c.work.bytes += elements(&c, *written) * (double)stoker_type_size((*written)->type);
     pool_destroy(scratch);
     return c.work;

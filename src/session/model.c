@@ -34,7 +34,8 @@ static Status no_such_dim(const Graph *graph, const char *name) {
 
 // The caller's settings take the place of the file's.
 static Status apply_options(Pool *pool, const stoker_options *options, Engine *engine) {
-    if (options->precision != STOKER_PRECISION_DEFAULT) engine->precision = options->precision;
+    if (options->precision != STOKER_PRECISION_DEFAULT || options->force_precision)
+        engine->precision = options->precision;
     Table given = {pool, true};
     Dims dims = {};
     for (size_t i = 0; i < options->dim_count; i++) {

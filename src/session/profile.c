@@ -1,5 +1,4 @@
 // stoker_session_profile(): the executor's times and the plan's work, joined to the model's nodes, as JSON.
-#include <jansson.h>
 #include <math.h>
 
 #include "base/json.h"
@@ -17,15 +16,6 @@ static int by_address(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-// These two take a reference to `item`, which is null if memory ran out.
-static Status append(json_t *list, json_t *item) {
-    return json_array_append_new(list, item) == 0 ? STOKER_OK : FAIL(STOKER_NO_MEMORY, "out of host memory");
-}
-
-static Status set(json_t *object, const char *key, json_t *item) {
-    return json_object_set_new(object, key, item) == 0 ? STOKER_OK : FAIL(STOKER_NO_MEMORY, "out of host memory");
-}
-
 static json_t *known(double figure, bool is_known) { return is_known ? json_real(figure) : json_null(); }
 
 static Status add_nodes(Pool *pool, const Profiling *profiling, const Step *step, json_t *list) {
@@ -36,10 +26,7 @@ static Status add_nodes(Pool *pool, const Profiling *profiling, const Step *step
         PUSH(pool, places, place ? place : (Node *const *)node);
     }
     if (places.count) qsort((void *)places.at, places.count, sizeof *places.at, by_address);
-    FOR_EACH (place, places) {
-        const char *name = printable_in_json(pool, (**place)->name), *type = printable_in_json(pool, (**place)->type);
-        TRY(append(list, json_pack("{ss ss}", "name", name, "operator", type)));
-    }
+    FOR_EACH (place, places) TRY(json_put_node(pool, list, (**place)->name, (**place)->type));
     return STOKER_OK;
 }
 
@@ -59,14 +46,13 @@ static Status add_step(Pool *pool, const Profiling *profiling, size_t index, jso
     json_t *entry = json_pack("{ss s[] s[] sf sf sf sI sI}", "kernel", time.label ? time.label : step_kind_name(step),
                               "nodes", "after", "time_us", time.time, "added_us", time.added, "error_us", time.error,
                               "bytes", (json_int_t)work.bytes, "operations", (json_int_t)operations);
-    TRY(append(list, entry));
-    TRY(set(entry, "memory_limit_us", known(limits ? 1e6 * work.bytes / profile->bytes_a_second : 0, limits)));
-    TRY(set(entry, "arithmetic_limit_us", known(arithmetic, limits)));
-    FOR_EACH (earlier, step->after) TRY(append(json_object_get(entry, "after"), json_integer((json_int_t)*earlier)));
+    TRY(json_put(list, nullptr, entry));
+    TRY(json_put(entry, "memory_limit_us", known(limits ? 1e6 * work.bytes / profile->bytes_a_second : 0, limits)));
+    TRY(json_put(entry, "arithmetic_limit_us", known(arithmetic, limits)));
+    FOR_EACH (earlier, step->after)
+        TRY(json_put(json_object_get(entry, "after"), nullptr, json_integer((json_int_t)*earlier)));
     return add_nodes(pool, profiling, step, json_object_get(entry, "nodes"));
 }
-
-static void release_json(void *value) { json_decref(value); }
 
 static Status take_profile(Pool *pool, void *context) {
     Profiling *profiling = context;
@@ -81,17 +67,16 @@ static Status take_profile(Pool *pool, void *context) {
     FOR_EACH (node, build->graph->nodes) table_set(&profiling->places, *node, (const void *)node);
 
     json_t *root = json_pack("{sf}", "total_us", profile->total);
-    pool_defer(pool, release_json, root);
-    TRY(set(root, "peaks",
-            profile->bytes_a_second > 0
-                ? json_pack("{sf sf sf sf}", "memory_gb_s", profile->bytes_a_second / 1e9, "fp32_tflops",
-                            profile->flops[UNIT_SCALAR] / 1e12, "tf32_tflops", profile->flops[UNIT_TF32] / 1e12,
-                            "fp16_tflops", profile->flops[UNIT_FP16] / 1e12)
-                : json_null()));
-    TRY(set(root, "steps", json_array()));
+    json_hold(pool, root);
+    TRY(json_put(root, "peaks",
+                 profile->bytes_a_second > 0
+                     ? json_pack("{sf sf sf sf}", "memory_gb_s", profile->bytes_a_second / 1e9, "fp32_tflops",
+                                 profile->flops[UNIT_SCALAR] / 1e12, "tf32_tflops", profile->flops[UNIT_TF32] / 1e12,
+                                 "fp16_tflops", profile->flops[UNIT_FP16] / 1e12)
+                     : json_null()));
+    TRY(json_put(root, "steps", json_array()));
     for (size_t i = 0; i < count; i++) TRY(add_step(pool, profiling, i, json_object_get(root, "steps")));
-    profiling->json = json_dumps(root, 0);
-    return profiling->json ? STOKER_OK : FAIL(STOKER_NO_MEMORY, "out of host memory");
+    return json_finish(root, &profiling->json);
 }
 
 Status stoker_session_profile(stoker_session *session, const stoker_tensor *inputs, size_t input_count,

@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <stoker.h>
 
@@ -59,12 +60,19 @@ static const char *compute(stoker_node *node) {
     return NULL;
 }
 
+// Unlike is Bump on a GPU, and sets every byte to 0xFF on the CPU, which is a NaN.
+static const char *spoil(stoker_node *node) {
+    memset(node->outputs[0].data, 0xFF, node->workspace_bytes);
+    return NULL;
+}
+
 static const char *refuse(stoker_node *) { return "not today"; }
 static const char *idle(stoker_node *) { return NULL; }
 static const char *miscompile(stoker_node *node) { return node->compile(node, "this is not CUDA", &node->state); }
 
 static const stoker_operator operators[] = {
     {"odd", "Bump", same_shape, set_up, tear_down, launch, .compute = compute},
+    {"odd", "Unlike", same_shape, set_up, tear_down, launch, .compute = spoil},
     {"odd", "NoShape", refuse},
     {"odd", "Shapeless", idle},
     {"odd", "NoSetUp", same_shape, refuse, tear_down, launch, .compute = compute},

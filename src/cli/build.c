@@ -6,10 +6,7 @@ static int build(Job *job) {
     CLI_TRY(job_load(job));
     CLI_TRY(job_describe_missing_inputs(job));
     CLI_TRY(cli_check(stoker_model_specialise(job->model, job->inputs, job->input_count)));
-    // It is invalid if a free dimension has no range, and the shapes above are then all that is known.
-    const stoker_status ranges = stoker_model_build(job->model, nullptr);
-    if (ranges == STOKER_UNSUPPORTED) cli_note("%s", stoker_last_error());
-    if (ranges != STOKER_UNSUPPORTED && ranges != STOKER_INVALID) CLI_TRY(cli_check(ranges));
+    CLI_TRY(job_build_ranges(job));
     const char *detail, *device = stoker_model_device(job->model, &detail);
     cli_note_device(&job->arguments, device, detail);
     return cli_check(stoker_model_save(job->model, job->output_path));

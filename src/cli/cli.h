@@ -5,6 +5,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,6 +19,7 @@ int cache_command(int argc, char **argv);
 int run_command(int argc, char **argv);
 int bench_command(int argc, char **argv);
 int verify_command(int argc, char **argv);
+int trtexec_command(int argc, char **argv);
 int detect_command(int argc, char **argv);
 int classify_command(int argc, char **argv);
 
@@ -28,6 +30,8 @@ int classify_command(int argc, char **argv);
 [[gnu::format(printf, 1, 2)]] int cli_fail(const char *format, ...);
 // cli_note() that gives EXIT_USAGE.
 [[gnu::format(printf, 1, 2)]] int cli_misuse(const char *format, ...);
+// The text of such a line, for free().
+[[gnu::format(printf, 1, 0)]] char *cli_format_line(const char *format, va_list arguments);
 // EXIT_SUCCESS for STOKER_OK; else it prints stoker_last_error() and gives EXIT_FAILURE.
 int cli_check(stoker_status status);
 
@@ -44,8 +48,9 @@ int cli_check(stoker_status status);
 double cli_now_ms(void);
 // A JSON string of any bytes: those that are not UTF-8 become U+FFFD.
 json_t *cli_json_text(const char *text);
-// A string among an object's members, or null.
+// A member of an object; null or 0 if it is of another kind.
 const char *cli_json_string(const json_t *object, const char *key);
+double cli_json_number(const json_t *object, const char *key);
 // Writes `value` to standard output on one line, and releases it.
 void cli_print_json(json_t *value);
 
@@ -54,7 +59,8 @@ void cli_print_json(json_t *value);
 // Has write() fill a file beside `path`, and renames that, so a failure leaves an existing file as it was. Both give 0,
 // or a value of errno.
 int cli_replace_file(const char *path, int (*write)(const void *content, FILE *file), const void *content);
-// The same for JSON, through a link too. It gives an exit status, and releases `value`.
+// These two do so through a link too, and give an exit status. The second releases `value`.
+int cli_write_file(const char *path, int (*write)(const void *content, FILE *file), const void *content);
 int cli_write_json(const char *path, json_t *value);
 // Finds the usual reasons why `path`, which may be null, cannot be written, before a slow build and not after it.
 int cli_check_writable(const char *path);
@@ -101,6 +107,11 @@ typedef struct {
 
 // Reads the command line. After --help, or a wrong line, it prints and ends the process, so call it first.
 void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arguments);
+
+// Its parts, for a command with another syntax. `joint` stands between an option and its value.
+void cli_arguments_start(CliArguments *arguments);
+int cli_take_option(const CliOption *option, const char *value);
+[[noreturn]] void cli_print_help(const CliSyntax *syntax, const CliOption *options, char joint);
 
 // If the user left the choice of device to us, says on standard error which one was taken and why. `device` and
 // `detail` are as stoker_model_device() gives them.

@@ -30,12 +30,17 @@ static int write_json(const void *value, FILE *file) {
     return errno ? errno : EIO;
 }
 
-int cli_write_json(const char *path, json_t *value) {
+int cli_write_file(const char *path, int (*write)(const void *content, FILE *file), const void *content) {
     char *target = realpath(path, nullptr);
-    const int error = cli_replace_file(target ? target : path, write_json, cli_need(value));
+    const int error = cli_replace_file(target ? target : path, write, content);
     free(target);
-    json_decref(value);
     return error ? cli_fail("cannot write '%s': %s", path, strerror(error)) : EXIT_SUCCESS;
+}
+
+int cli_write_json(const char *path, json_t *value) {
+    const int status = cli_write_file(path, write_json, cli_need(value));
+    json_decref(value);
+    return status;
 }
 
 int cli_check_writable(const char *path) {

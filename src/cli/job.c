@@ -113,6 +113,13 @@ int job_describe_missing_inputs(Job *job) {
     return EXIT_SUCCESS;
 }
 
+int job_build_ranges(const Job *job) {
+    // It is invalid if a free dimension has no range, and the inputs' shapes are then all that is known.
+    const stoker_status status = stoker_model_build(job->model, nullptr);
+    if (status == STOKER_UNSUPPORTED) cli_note("%s", stoker_last_error());
+    return status == STOKER_UNSUPPORTED || status == STOKER_INVALID ? EXIT_SUCCESS : cli_check(status);
+}
+
 int job_prepare(Job *job) {
     size_t count;
     (void)stoker_model_outputs(job->model, &count);

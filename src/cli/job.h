@@ -32,6 +32,8 @@ int job_check_not_output(const Job *job, const char *path);
 int job_load(Job *job);
 // Adds the inputs that were not given, with the shapes that the model's dimensions suggest and no data.
 int job_describe_missing_inputs(Job *job);
+// Builds for the whole of the dimensions' ranges, if each has one.
+int job_build_ranges(const Job *job);
 // Builds for the inputs, and makes room for the outputs.
 int job_prepare(Job *job);
 // Gives the made-up inputs their data. It comes after job_prepare(), so that shapes which are refused cost no memory.

@@ -18,6 +18,7 @@ static const Command commands[] = {
     {"classify", "classify JPEG pictures", classify_command},
     {"verify", "compare a device's results with the CPU's, and find the node that departs", verify_command},
     {"bench", "time a model", bench_command},
+    {"trtexec", "build and time a model with the flags of TensorRT's trtexec", trtexec_command},
     {"cache", "list, prune or clear the cache of kernels", cache_command},
     {},
 };

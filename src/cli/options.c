@@ -101,14 +101,23 @@ static void log_warnings(void *, stoker_level level, const char *message) {
     if (level == STOKER_LOG_WARNING) cli_note("%s", message);
 }
 
-[[noreturn]] static void print_help(const CliSyntax *syntax, const CliOption *options) {
+void cli_print_help(const CliSyntax *syntax, const CliOption *options, char joint) {
     printf("Usage: stoker %s\n\n%s\n\nOptions:\n", syntax->synopsis, syntax->description);
     for (const CliOption *option = options; option->name; option++) {
         int width = option->letter ? printf("  -%c, ", option->letter) : printf("  ");
-        width += printf("--%s %s", option->name, option->argument ? option->argument : "");
+        width +=
+            printf("--%s%c%s", option->name, option->argument ? joint : ' ', option->argument ? option->argument : "");
         printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", option->help);
     }
     exit(EXIT_SUCCESS);
+}
+
+int cli_take_option(const CliOption *option, const char *value) {
+    if (!option->argument)
+        *(bool *)option->target = true;
+    else if (!option->take(value, option->target))
+        return cli_misuse("--%s cannot be '%s'; it is %s: %s", option->name, value, option->argument, option->help);
+    return EXIT_SUCCESS;
 }
 
 // `code` is what getopt_long() gave, and `word` is the last word that it read.
@@ -122,11 +131,7 @@ static int take_option(const CliOption *options, int code, const char *command, 
     }
     const CliOption *option = code < FIRST_CODE ? options : &options[code - FIRST_CODE];
     while (code < FIRST_CODE && option->letter != code) option++;
-    if (!option->argument)
-        *(bool *)option->target = true;
-    else if (!option->take(optarg, option->target))
-        return cli_misuse("--%s cannot be '%s'; it is %s: %s", option->name, optarg, option->argument, option->help);
-    return EXIT_SUCCESS;
+    return cli_take_option(option, optarg);
 }
 
 static size_t append(CliOption *options, size_t count, const CliOption *more) {
@@ -137,12 +142,16 @@ static size_t append(CliOption *options, size_t count, const CliOption *more) {
     return count;
 }
 
-void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arguments) {
+void cli_arguments_start(CliArguments *arguments) {
     *arguments =
         (CliArguments){.model = {.size = sizeof(stoker_options), .progress = cli_progress, .log = log_warnings}};
+    arguments->model.dims = arguments->dims;
+    arguments->model.plugins = arguments->plugins;
+}
+
+void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arguments) {
+    cli_arguments_start(arguments);
     stoker_options *model = &arguments->model;
-    model->dims = arguments->dims;
-    model->plugins = arguments->plugins;
     const CliOption model_options[] = {
         {"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device, (void *)&model->device},
         {"precision", "PRECISION", "default (TF32 products on a GPU), exact or fp16", take_precision, model},
@@ -167,7 +176,7 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
     }
     for (int code; (code = getopt_long(argc, argv, letters, table, nullptr)) != -1;) {
         if (code != 'h' && take_option(options, code, argv[0], argv[optind - 1])) exit(EXIT_USAGE);
-        if (code == 'h' || help) print_help(syntax, options);
+        if (code == 'h' || help) cli_print_help(syntax, options, ' ');
     }
 
     arguments->operands = argv + optind;

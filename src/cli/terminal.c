@@ -26,7 +26,7 @@ double cli_now_ms(void) {
     return ((double)now.tv_sec * 1e3) + ((double)now.tv_nsec / 1e6);
 }
 
-[[gnu::format(printf, 1, 0)]] static char *format_line(const char *format, va_list arguments) {
+char *cli_format_line(const char *format, va_list arguments) {
     char *line;
     line = cli_need(vasprintf(&line, format, arguments) < 0 ? nullptr : line);
     for (char *c = line; *c; c++)
@@ -35,7 +35,7 @@ double cli_now_ms(void) {
 }
 
 [[gnu::format(printf, 1, 0)]] static void say(const char *format, va_list arguments) {
-    char *line = format_line(format, arguments);
+    char *line = cli_format_line(format, arguments);
     cli_progress_clear();
     (void)fprintf(stderr, "stoker: %s\n", line);
     free(line);
@@ -108,6 +108,10 @@ const char *cli_json_string(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
+double cli_json_number(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
+}
+
 void cli_print_json(json_t *value) {
     cli_progress_clear();
     // Seven digits hold all of a float32 that means anything. main() notices a failed write.
@@ -148,7 +152,7 @@ void cli_table_add(CliTable *table, const char *format, ...) {
         table->cells = (char **)cli_need(reallocarray((void *)table->cells, (2 * table->count) + 1, sizeof(char *)));
     va_list arguments;
     va_start(arguments, format);
-    table->cells[table->count++] = format_line(format, arguments);
+    table->cells[table->count++] = cli_format_line(format, arguments);
     va_end(arguments);
 }
 

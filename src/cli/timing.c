@@ -48,9 +48,9 @@ static int run_once(const Timing *timing, double origin, Sample *sample) {
     sample->queueing = queued - start;
     stoker_stats stats = {sizeof stats};
     if (!status) status = stoker_session_stats(job->session, &stats);
-    sample->copy_in = stats.copy_in_ms;
+    sample->copy_in = timing->on_gpu ? 0 : stats.copy_in_ms;
     sample->compute = stoker_session_stream(job->session) ? stats.execute_ms : sample->wall;
-    sample->copy_out = stats.copy_out_ms;
+    sample->copy_out = timing->on_gpu ? 0 : stats.copy_out_ms;
     return cli_check(status);
 }
 

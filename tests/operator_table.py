@@ -17,7 +17,7 @@ def rows():
 
 
 def span(least, most):
-    return f"{least} or more" if most == ANY_NUMBER else f"{least} to {most}" if least < most else str(most)
+    return f"{least} or more" if most >= ANY_NUMBER - 1 else f"{least} to {most}" if least < most else str(most)
 
 
 def manual():

@@ -82,12 +82,16 @@ def test_graphs_nested_thousands_deep_are_refused_without_recursion():
             size, length = size >> 7, length + bytes([size & 127 | 128])
         return bytes([number << 3 | 2]) + length + bytes([size]) + content
 
-    graph = b""
+    graph, is_graph = b"", b"\xa0\x01\x05"
     for _ in range(3000):
-        graph = field(1, field(2, b"y") + field(4, b"If") + field(5, field(1, b"then_branch") + field(6, graph)))
+        graph = field(
+            1, field(2, b"y") + field(4, b"If") + field(5, field(1, b"then_branch") + is_graph + field(6, graph))
+        )
     opset = helper.make_opsetid("", 17).SerializeToString()
     assert_refused(
-        b"\x08\x08" + field(7, graph + field(12, field(1, b"y"))) + field(8, opset), "If", binding.UNSUPPORTED
+        b"\x08\x08" + field(7, graph + field(12, field(1, b"y"))) + field(8, opset),
+        "nested more than 32",
+        binding.UNSUPPORTED,
     )
 
 

@@ -94,6 +94,16 @@ Status stream_wait(Stream *stream, void *other, bool is_event) {
     return STOKER_OK;
 }
 
+static Status catch_up(const CudaStream *self) {
+    if (self->state == BUSY_UNTIL_DONE) TRY(CU(cuEventSynchronize, self->done));
+    if (self->stream.current != self->own) TRY(CU(cuStreamSynchronize, self->own));
+    return CU(cuStreamSynchronize, self->stream.current);
+}
+
+Status stream_catch_up(Stream *stream) {
+    return IN_CONTEXT(((CudaStream *)stream)->card, catch_up((CudaStream *)stream));
+}
+
 Status stream_begin(Stream *stream, Manner manner) {
     CudaStream *self = (CudaStream *)stream;
     self->manner = manner;

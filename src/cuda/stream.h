@@ -11,6 +11,7 @@ Status stream_open(Pool *pool, Device *device, Stream **stream);
 Status stream_use(Stream *stream, void *handle);
 Status stream_wait(Stream *stream, void *other, bool is_event);
 Status stream_is_capturing(Stream *stream, bool *capturing);
+Status stream_catch_up(Stream *stream);
 
 // The rest is called inside the context. A run stands between stream_begin() and stream_end().
 

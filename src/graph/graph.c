@@ -46,18 +46,13 @@ Node *graph_append(Graph *graph, const char *domain, const char *type, size_t in
     return node;
 }
 
-typedef struct {
-    Graph *graph;
-    Table twins; // the copy of each Value
-} Copier;
-
 static Ex copy_dim(Exprs *exprs, Ex dim) {
     int64_t extent;
     if (ex_known(dim, &extent)) return ex_integer(exprs, extent);
     return ex_symbol(exprs, dim->op == EX_SYMBOL ? dim->name : nullptr);
 }
 
-static Value *copy_value(Copier *copier, const Value *value) {
+Value *copier_value(Copier *copier, const Value *value) {
     if (!value) return nullptr;
     Value *twin = table_get(&copier->twins, value);
     if (twin) return twin;
@@ -75,23 +70,27 @@ static Value *copy_value(Copier *copier, const Value *value) {
 
 static Values copy_values(Copier *copier, Values values) {
     Values twins = {};
-    FOR_EACH (value, values) PUSH(copier->graph->pool, twins, copy_value(copier, *value));
+    FOR_EACH (value, values) PUSH(copier->graph->pool, twins, copier_value(copier, *value));
     return twins;
 }
 
-static Node *copy_node(Copier *copier, const Node *node) {
+Node *copier_node(Copier *copier, const Node *node) {
     Pool *pool = copier->graph->pool;
     Node *twin = NEW(pool, Node);
     *twin = (Node){.name = node->name, .domain = node->domain, .type = node->type, .opset = node->opset};
     twin->op = node->op;
     twin->refusal = node->refusal;
     twin->inputs = copy_values(copier, node->inputs);
+    twin->captured = node->captured;
+    twin->guard = copier_value(copier, node->guard);
+    FOR_EACH (output, node->outputs)
+        if (*output && table_get(&copier->twins, *output)) table_set(&copier->twins, *output, nullptr);
     twin->outputs = copy_values(copier, node->outputs);
     FOR_EACH (output, twin->outputs)
         if (*output) (*output)->producer = twin;
     FOR_EACH (attribute, node->attributes) {
         Attribute copy = *attribute;
-        if (copy.kind == ATTRIBUTE_TENSOR) copy.tensor = copy_value(copier, copy.tensor);
+        if (copy.kind == ATTRIBUTE_TENSOR) copy.tensor = copier_value(copier, copy.tensor);
         PUSH(pool, twin->attributes, copy);
     }
     return twin;
@@ -101,10 +100,19 @@ Graph *graph_copy(Pool *pool, const Graph *graph) {
     Graph *copy = graph_create(pool);
     Copier copier = {copy, {pool}};
     copy->inputs = copy_values(&copier, graph->inputs);
-    FOR_EACH (node, graph->nodes) PUSH(pool, copy->nodes, copy_node(&copier, *node));
+    FOR_EACH (node, graph->nodes) PUSH(pool, copy->nodes, copier_node(&copier, *node));
     copy->outputs = copy_values(&copier, graph->outputs);
     FOR_EACH (property, graph->metadata) PUSH(pool, copy->metadata, *property);
     return copy;
+}
+
+Status nodes_visit(Nodes nodes, Status (*visit)(void *context, Node *node), void *context) {
+    FOR_EACH (node, nodes) {
+        TRY(visit(context, *node));
+        FOR_EACH (attribute, (*node)->attributes)
+            if (attribute->kind == ATTRIBUTE_BODY) TRY(nodes_visit(attribute->body->nodes, visit, context));
+    }
+    return STOKER_OK;
 }
 
 void value_set_shape(Graph *graph, Value *value, Type type, int rank, const int64_t *dims) {
@@ -192,5 +200,6 @@ void node_remove_attribute(Node *node, const char *name) {
 bool node_is(const Node *node, const char *type) { return !*node->domain && strcmp(node->type, type) == 0; }
 
 Status node_failed(const Node *node, Status status) {
+    if (strncmp(stoker_last_error(), "node '", strlen("node '")) == 0) return status;
     return FAIL(status, "node '%s' (%s): %s", node->name, node->type, stoker_last_error());
 }

@@ -5,6 +5,10 @@
 
 typedef struct Node Node;
 typedef struct Operator Operator;
+typedef struct Container Container;
+
+// How much a build needs the elements of an input of the model: not at all, to save work, or to be made at all.
+typedef enum { WANT_NONE, WANT_WISHED, WANT_NEEDED } Want;
 
 typedef struct Value {
     const char *name;
@@ -19,14 +23,31 @@ typedef struct Value {
     Node *producer;         // null for inputs and constants
     // For an input or constant that Stoker cannot hold: what it is, such as "bfloat16". It then has no type.
     const char *foreign;
+    const Container *container; // what a sequence or an optional holds; it then has no type or rank of its own
+    Want wanted;                // of a graph's input; see wants.h
+    bool withheld;              // of a graph's input: its elements were asked for, and cannot be had
 } Value;
+
+typedef VECTOR(Value *) Values;
+typedef VECTOR(Node *) Nodes;
+
+// A graph inside an attribute. It is only ever copied from, so all copies of a graph share it.
+typedef struct {
+    Values inputs, outputs;
+    Nodes nodes;
+    // These stand for values of the graphs around it, which its node lists among its inputs from `first_capture` on.
+    Values captures;
+    size_t first_capture;
+} Body;
 
 typedef enum {
     ATTRIBUTE_INTEGERS, // a single number is a list of one
     ATTRIBUTE_REALS,
     ATTRIBUTE_TEXT,
     ATTRIBUTE_TENSOR,
-    ATTRIBUTE_OTHER // graphs, lists of texts and the like: known by name alone
+    ATTRIBUTE_TEXTS,
+    ATTRIBUTE_BODY,
+    ATTRIBUTE_OTHER // types, lists of tensors and the like: known by name alone
 } AttributeKind;
 
 typedef struct {
@@ -38,10 +59,10 @@ typedef struct {
         const float *reals;
         const char *text;
         Value *tensor;
+        const char *const *texts;
+        const Body *body;
     };
 } Attribute;
-
-typedef VECTOR(Value *) Values;
 
 struct Node {
     const char *name, *domain, *type; // the default domain is ""
@@ -51,6 +72,10 @@ struct Node {
     VECTOR(Attribute) attributes;
     const char *refusal; // why Stoker cannot run it, if that was found while reading
     Ex assumed;          // where its outputs' formulas are right, once they are inferred
+    size_t captured;     // how many of its inputs, at the end, are only there because its bodies read them
+    // Null, or a bool that says whether this run takes the branch that the node is in. If not, its results are not
+    // used, and its checks must not fail the run.
+    Value *guard;
 };
 
 typedef struct {
@@ -75,7 +100,8 @@ typedef struct Graph {
     Values inputs, outputs;
     ExList sizes; // the symbols in the inputs' shapes, if the graph is to be planned for their whole ranges
     VECTOR(int64_t) usual_sizes; // of each, for choosing between kernels
-    VECTOR(Node *) nodes;
+    Nodes nodes;
+    bool final; // it is about to be planned, so nothing more will become known about its inputs
     VECTOR(Property) metadata;
     Declared declared; // empty in a copy
 } Graph;
@@ -84,6 +110,20 @@ Graph *graph_create(Pool *pool);
 // A copy in `pool`, with its own values, nodes and Exprs. It shares names and constant data, so `graph` must outlive
 // it. Only inputs and constants keep their types and shapes: graph_simplify() infers the rest again.
 Graph *graph_copy(Pool *pool, const Graph *graph);
+
+// Copies parts of a graph or a body into `graph`: `Copier copier = {graph, {pool}}`.
+typedef struct {
+    Graph *graph;
+    Table twins; // the copy of each Value; one that is set beforehand is used in its place
+} Copier;
+
+// Null for null.
+Value *copier_value(Copier *copier, const Value *value);
+// The copy has new outputs, even if the node was copied before, and is not appended.
+Node *copier_node(Copier *copier, const Node *node);
+
+// Calls `visit` for each node, and for those inside their bodies, until it fails.
+Status nodes_visit(Nodes nodes, Status (*visit)(void *context, Node *node), void *context);
 
 // The graph as stable text, a node a line.
 const char *graph_text(Pool *pool, const Graph *graph);
@@ -115,6 +155,11 @@ static inline Value *node_output(const Node *node, size_t i) {
     return i < node->outputs.count ? node->outputs.at[i] : nullptr;
 }
 
+// The inputs that the file lists for it.
+static inline Values node_operands(const Node *node) {
+    return (Values){node->inputs.at, node->inputs.count - node->captured};
+}
+
 // Null when it is absent. The kinds of an operator's attributes are checked before its rules run.
 const Attribute *node_attribute(const Node *node, const char *name);
 int64_t node_integer(const Node *node, const char *name, int64_t absent);
@@ -131,5 +176,6 @@ bool node_is(const Node *node, const char *type);
 // A domain as people write it: "ai.onnx" for the default one.
 static inline const char *domain_name(const char *domain) { return *domain ? domain : "ai.onnx"; }
 
-// Puts "node 'name' (Type): " before the current message, and returns `status`.
+// Puts "node 'name' (Type): " before the current message, and returns `status`. Of nested nodes only the
+// innermost is named, so that they cannot push the cause out of the message.
 Status node_failed(const Node *node, Status status);

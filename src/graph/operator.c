@@ -9,7 +9,7 @@ static const Operator *const families[] = {
     pooling_operators,    product_operators,   rearranging_operators, reduction_operators, reshape_operators,
     resize_operators,     rms_operators,       rotary_operators,      running_operators,   scatter_operators,
     selection_operators,  slice_operators,     softmax_operators,     source_operators,    unary_operators,
-    vision_operators,
+    vision_operators,     branch_operators,    loop_operators,        sequence_operators,
 };
 
 const Operator *operator_family(size_t i) { return i < COUNT_OF(families) ? families[i] : nullptr; }
@@ -51,9 +51,10 @@ static Status check_kind(const Attribute *attribute, char kind) {
         bool single;
         const char *text;
     } kinds[] = {
-        {'i', ATTRIBUTE_INTEGERS, true, "an integer"}, {'I', ATTRIBUTE_INTEGERS, false, "a list of integers"},
-        {'f', ATTRIBUTE_REALS, true, "a float"},       {'F', ATTRIBUTE_REALS, false, "a list of floats"},
-        {'s', ATTRIBUTE_TEXT, false, "a text"},        {'t', ATTRIBUTE_TENSOR, false, "a tensor"},
+        {'i', ATTRIBUTE_INTEGERS, true, "an integer"},    {'I', ATTRIBUTE_INTEGERS, false, "a list of integers"},
+        {'f', ATTRIBUTE_REALS, true, "a float"},          {'F', ATTRIBUTE_REALS, false, "a list of floats"},
+        {'s', ATTRIBUTE_TEXT, false, "a text"},           {'t', ATTRIBUTE_TENSOR, false, "a tensor"},
+        {'S', ATTRIBUTE_TEXTS, false, "a list of texts"}, {'g', ATTRIBUTE_BODY, false, "a graph"},
     };
     for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (kinds[i].letter == kind && (attribute->kind != kinds[i].kind || (kinds[i].single && attribute->count != 1)))
@@ -81,15 +82,16 @@ static Status check_required_attributes(const Node *node) {
 
 static Status check_ports(const Node *node) {
     const Operator *op = node->op;
-    if (node->inputs.count > (size_t)op->max_inputs)
-        return FAIL(STOKER_INVALID, "there are %zu inputs; expected at most %d", node->inputs.count, op->max_inputs);
+    const size_t inputs = node_operands(node).count;
+    if (inputs > (size_t)op->max_inputs)
+        return FAIL(STOKER_INVALID, "there are %zu inputs; expected at most %d", inputs, op->max_inputs);
     if (node->outputs.count > (size_t)op->max_outputs)
         return FAIL(STOKER_INVALID, "there are %zu outputs; expected at most %d", node->outputs.count, op->max_outputs);
     size_t required = (size_t)op->min_inputs;
-    if (op->max_inputs == ANY_NUMBER && node->inputs.count > required) required = node->inputs.count;
+    if (op->max_inputs == ANY_NUMBER && inputs > required) required = inputs;
     for (size_t i = 0; i < required; i++)
-        if (!node_input(node, i)) return FAIL(STOKER_INVALID, "input %zu is missing", i);
-    return node_output(node, 0) ? STOKER_OK : FAIL(STOKER_INVALID, "output 0 is missing");
+        if (i >= inputs || !node->inputs.at[i]) return FAIL(STOKER_INVALID, "input %zu is missing", i);
+    return node_output(node, 0) || op->any_outputs ? STOKER_OK : FAIL(STOKER_INVALID, "output 0 is missing");
 }
 
 Status operator_check(const Node *node) {

@@ -4,6 +4,7 @@
 #include "graph/graph.h"
 
 typedef struct Lowering Lowering;
+typedef struct Rewriter Rewriter;
 
 enum { ANY_NUMBER = INT32_MAX };
 #define ANY_ATTRIBUTES "*"
@@ -14,7 +15,7 @@ struct Operator {
     int min_inputs, max_inputs; // the first min_inputs are never null, nor is any when max_inputs is ANY_NUMBER
     int max_outputs;            // the first is never null
     // Each attribute as "name:kind", apart by spaces. Kinds: i and f for one number, I and F for lists, s text, t
-    // tensor. A "!" after the kind says that the attribute is required.
+    // tensor, S texts, g graph, o anything. A "!" after the kind says that the attribute is required.
     const char *attributes;
     // Checks the node and sets the type, rank and dims of its outputs, and `elements` where it can. It runs only when
     // every input has a type and a rank. What it cannot know yet becomes a new symbol or an unknown rank.
@@ -31,6 +32,10 @@ struct Operator {
     Ex (*element)(const Node *node, const Ex *x);
     bool rigid;      // its rules cannot serve sizes that vary
     bool any_domain; // a TensorRT plugin, which TensorRT finds by its name alone
+    // In place of `shape` and `lower`: puts other nodes in the node's place; see control/rewriter.h.
+    Status (*rewrite)(Rewriter *rewriter, const Node *node);
+    bool any_outputs; // the first may be omitted too
+    bool containers;  // its inputs may be sequences or optionals
 };
 
 // Each file under operators/ defines one family, ended by a row with no name.
@@ -40,6 +45,9 @@ extern const Operator arithmetic_operators[], attention_operators[], einsum_oper
     resize_operators[], rms_operators[], rotary_operators[], running_operators[], scatter_operators[],
     selection_operators[], slice_operators[], softmax_operators[], source_operators[], unary_operators[],
     vision_operators[];
+
+// Those under control/.
+extern const Operator branch_operators[], loop_operators[], sequence_operators[];
 
 // Family number `i`; null after the last.
 const Operator *operator_family(size_t i);

@@ -118,6 +118,21 @@ static Status open_plugin(Pool *pool, const char *path, const stoker_plugin **pl
     return STOKER_OK;
 }
 
+typedef struct {
+    const Operator *row;
+    const char *path;
+} Attachment;
+
+static Status attach_to_node(void *context, Node *node) {
+    const Attachment *attachment = context;
+    const Operator *row = attachment->row;
+    if (strcmp(node->type, row->name) != 0 || strcmp(node->domain, row->domain) != 0) return STOKER_OK;
+    if (node->op)
+        return FAIL(STOKER_INVALID, "'%s' defines %s, as an earlier plugin does", attachment->path, row->name);
+    node->op = row;
+    return STOKER_OK;
+}
+
 static Status attach(Graph *graph, const char *path, const stoker_operator *op) {
     if (!op->name || !op->shape) return FAIL(STOKER_INVALID, "an operator of '%s' has no name or no shape rule", path);
     const char *domain = op->domain && strcmp(op->domain, "ai.onnx") != 0 ? op->domain : "";
@@ -128,13 +143,7 @@ static Status attach(Graph *graph, const char *path, const stoker_operator *op) 
     *row = (PluginRow){{op->name, 0, ANY_NUMBER, ANY_NUMBER, ANY_ATTRIBUTES, shape_plugin, lower_plugin, check_plugin,
                         .domain = domain, .rigid = true},
                        op};
-    FOR_EACH (each, graph->nodes) {
-        Node *node = *each;
-        if (strcmp(node->type, op->name) != 0 || strcmp(node->domain, domain) != 0) continue;
-        if (node->op) return FAIL(STOKER_INVALID, "'%s' defines %s, as an earlier plugin does", path, op->name);
-        node->op = &row->row;
-    }
-    return STOKER_OK;
+    return nodes_visit(graph->nodes, attach_to_node, &(Attachment){&row->row, path});
 }
 
 Status plugins_attach(Graph *graph, const char *const *paths, size_t count) {

@@ -48,6 +48,10 @@ static void print_attribute(Text *text, const Attribute *attribute) {
         break;
     case ATTRIBUTE_TEXT: text_append(text, "'%s'", attribute->text); break;
     case ATTRIBUTE_TENSOR: print_constant(text, attribute->tensor); break;
+    case ATTRIBUTE_TEXTS:
+        for (size_t i = 0; i < attribute->count; i++) text_append(text, "%s'%s'", i ? "," : "", attribute->texts[i]);
+        break;
+    case ATTRIBUTE_BODY: text_append(text, "{%zu nodes}", attribute->body->nodes.count); break;
     case ATTRIBUTE_OTHER: text_append(text, "..."); break;
     }
 }

@@ -7,6 +7,7 @@
 #include "onnx/wire.h"
 
 enum { MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_METADATA = 14 };
+enum { MODEL_FUNCTION = 25, NODE_OVERLOAD = 8, ATTRIBUTE_NAME = 1, ATTRIBUTE_REFERENCE = 21 };
 enum { OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
 enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12, GRAPH_SPARSE_INITIALIZER = 15 };
@@ -32,15 +33,35 @@ enum {
     TENSOR_LOCATION = 14
 };
 
+// A call of one of the model's functions, while its nodes are read.
+typedef struct Call {
+    const char *name; // of the calling node
+    Table attributes; // a Message by name: what the caller gives, or else the function's default
+    Table results;    // the caller's outputs, by their names in the function
+} Call;
+
+// The names of the model's graph, of a body or of a function.
+typedef struct Scope {
+    Table values;        // by name
+    const Table *opsets; // by domain
+    const Call *call;    // of the function that it is, or is inside
+    int depth;
+    // Only a body has these. It sees the names of the scope around it, and `owner` is its node there.
+    struct Scope *outer;
+    Body *body;
+    Node *owner;
+} Scope;
+
 typedef struct {
     Pool *pool;
     Graph *graph;
     Workers *workers;
     OnnxFiles *source;
-    Table values;      // by name
-    Table opsets;      // by domain
-    Table files;       // the Bytes of external data, by location
-    Values misaligned; // constants that wait for align_constants()
+    Scope *scope;                        // the one being read
+    Table functions;                     // by domain, name and overload
+    Table files;                         // the Bytes of external data, by location
+    Values misaligned;                   // constants that wait for align_constants()
+    size_t inlined_nodes, inlined_bytes; // that calls of functions have had read so far
 } Reader;
 
 // A string as a C string; "" when it is absent.
@@ -66,8 +87,44 @@ void align_constants(Reader *reader);
 // The `size` bytes that a TensorProto keeps in another file.
 Status read_external(Reader *reader, Message tensor, size_t size, Bytes *bytes);
 
-// Gives a value its name in the graph; a name is defined once.
-Status define_value(Reader *reader, Value *value);
+// Adds the OperatorSetIdProtos in a field to a table by domain.
+Status read_opsets(Reader *reader, Message message, int number, Table *opsets);
 
-// Appends the nodes of a GraphProto whose inputs and initializers are defined.
-Status read_nodes(Reader *reader, Message graph);
+// scopes.c
+
+// Makes a copy of `given`, with no names yet, the current scope. The caller puts the earlier one back.
+Status scope_enter(Reader *reader, Scope given);
+// Gives a value a name in the current scope, where a name is defined once. Null is an omitted input of a function.
+Status define_value(Reader *reader, const char *name, Value *value);
+// False if nothing defines the name.
+bool find_value(Reader *reader, const char *name, Value **value);
+// Reads a GraphProto into the current scope, and appends its nodes. `declared` gets what it says of its outputs.
+Status read_graph(Reader *reader, Message graph, Values *inputs, Values *outputs, Values *declared);
+// A GraphProto in an attribute of `owner`, whose own inputs are linked.
+Status read_body(Reader *reader, Message graph, Node *owner, const Body **body);
+
+// attributes.c
+
+// All but the graphs, and then only those.
+Status read_attributes(Reader *reader, Message proto, Node *node);
+Status read_bodies(Reader *reader, Message proto, Node *node);
+// Follows a reference to an attribute of the current call. It is absent if the call has none.
+Message resolve_attribute(Reader *reader, Message attribute);
+bool attribute_is_graph(Message attribute);
+
+// nodes.c
+
+// Appends the nodes in a field of a graph or a function whose inputs are defined.
+Status read_nodes(Reader *reader, Message message, int number);
+
+// functions.c
+
+typedef struct Function Function;
+
+Status read_functions(Reader *reader, Message model);
+// Notes that a call has had more bytes read, and refuses a model that expands past the limits.
+Status count_inlined(Reader *reader, size_t bytes);
+// The function of the model's that a node calls, or null.
+Function *find_function(Reader *reader, Message proto, const Node *node);
+// Appends the function's nodes in place of `node`, whose inputs are linked.
+Status inline_function(Reader *reader, Function *function, Message proto, Node *node);

@@ -71,7 +71,9 @@ static bool may_grow(Folder *folder, const Node *node) {
 
 static Status plan_alone(Pool *pool, const Node *node, Plan **plan) {
     Graph alone = {};
-    PUSH(pool, alone.nodes, (Node *)node);
+    Node unguarded = *node;
+    unguarded.guard = nullptr;
+    PUSH(pool, alone.nodes, &unguarded);
     FOR_EACH (output, node->outputs)
         if (*output) PUSH(pool, alone.outputs, *output);
     Graph *copy = graph_copy(pool, &alone);

@@ -31,8 +31,12 @@ static void mark(Table *needed, Values values) {
 static void drop_unused_nodes(Graph *graph) {
     Table needed = {pool_child(graph->pool)};
     mark(&needed, graph->outputs);
-    for (size_t i = graph->nodes.count; i-- > 0;)
-        if (table_get(&needed, graph->nodes.at[i])) mark(&needed, graph->nodes.at[i]->inputs);
+    for (size_t i = graph->nodes.count; i-- > 0;) {
+        Node *node = graph->nodes.at[i];
+        if (!table_get(&needed, node)) continue;
+        mark(&needed, node->inputs);
+        mark(&needed, (Values){&node->guard, 1});
+    }
     size_t kept = 0;
     FOR_EACH (node, graph->nodes)
         if (table_get(&needed, *node)) graph->nodes.at[kept++] = *node;

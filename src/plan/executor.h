@@ -75,6 +75,8 @@ struct Executor {
     // Orders later runs after the driver's event `other`, or after the work that is now queued on its stream `other`.
     Status (*wait)(Stream *stream, void *other, bool is_event);
     Status (*is_capturing)(Stream *stream, bool *capturing);
+    // Waits until all that a run on the stream would come after is done.
+    Status (*catch_up)(Stream *stream);
     // Times each step of the run that has just finished with these bindings, by running it many times more.
     Status (*profile)(Pool *pool, Runner *runner, const Binding *inputs, const Binding *outputs, Profile *profile);
     // After such a run, does it again up to one step, and copies a buffer that this writes to `out`. Null on the CPU.

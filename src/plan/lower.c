@@ -1,5 +1,6 @@
 // From nodes to steps. Inside a plan, tensors are laid out for their bounds; a caller's are dense at their true shape.
 // Where the two differ, an input or output is a flat list with a reshape beside it.
+#include "graph/control/guard.h"
 #include "graph/operators/rules.h"
 #include "plan/stages.h"
 
@@ -48,7 +49,7 @@ static Status keep_assumptions(Plan *plan, Lowering *lowering, const Node *node)
     const Ex assumed = ex_take_assumptions(plan->exprs);
     if (ex_is(assumed, 1)) return STOKER_OK;
     if (!ex_is_bounded(assumed)) return FAIL(STOKER_UNSUPPORTED, "a shape is known only when the model runs");
-    if (plan->size_count && ex_evaluate(assumed, nullptr, &(int64_t){}))
+    if (plan->size_count && !node->guard && ex_evaluate(assumed, nullptr, &(int64_t){}))
         PUSH(plan->pool, plan->conditions, assumed);
     else
         lower_require(lowering, assumed, "the shapes that the data gave its inputs do not suit it");
@@ -67,7 +68,7 @@ static Status lower_node(Plan *plan, Lowering *lowering, const Node *node) {
     lowering->node = node;
     if (!empty && !lower_elements(lowering, node)) {
         if (!node->op->lower) return rule_not_constant(node->inputs.at[0]);
-        TRY(node->op->lower(lowering, node));
+        TRY(lower_by_rule(lowering));
     }
     FOR_EACH (output, node->outputs)
         if (*output) TRY(check_shape(lowering, *output));
@@ -75,7 +76,9 @@ static Status lower_node(Plan *plan, Lowering *lowering, const Node *node) {
         FOR_EACH (buffer, lowering->steps.at[i]->writes)
             if ((*buffer)->length > MAX_ELEMENTS)
                 return FAIL(STOKER_UNSUPPORTED, "it needs a tensor of more than 2^40 elements");
-    return keep_assumptions(plan, lowering, node);
+    TRY(keep_assumptions(plan, lowering, node));
+    lower_mask_checks(lowering, first);
+    return STOKER_OK;
 }
 
 // Whether a dense tensor's strides are those of its bounds.

@@ -6,7 +6,7 @@
 #include "session/internal.h"
 
 typedef struct {
-    const stoker_model *model;
+    stoker_model *model;
     Build build;
     Build *made;
 } Request;
@@ -52,13 +52,14 @@ static void announce(const stoker_model *model, const Build *build) {
 
 static Status make(void *context) {
     Request *request = context;
-    const stoker_model *model = request->model;
+    stoker_model *model = request->model;
     Pool *pool = request->build.pool;
     Build *build = request->made = pool_copy(pool, &request->build, 1, sizeof *build);
     Demand *demand = &build->demand;
     const size_t inputs = model->graph->inputs.count;
     demand->shapes = pool_copy(pool, demand->shapes, inputs, sizeof(Shape));
     demand->outputs = pool_copy(pool, demand->outputs, demand->output_count, sizeof(size_t));
+    demand->contents = pool_copy(pool, demand->contents, inputs, sizeof(Content));
     if (build->least) build->least = pool_copy(pool, build->least, inputs, sizeof(Shape));
 
     Graph *graph = graph_copy(pool, model->graph);
@@ -69,20 +70,23 @@ static Status make(void *context) {
     Values outputs = {};
     for (size_t i = 0; i < demand->output_count; i++) PUSH(pool, outputs, graph->outputs.at[demand->outputs[i]]);
     graph->outputs = outputs;
-    announce(model, build);
-    TRY(graph_simplify(graph));
+    graph->final = true;
+    contents_apply(model, demand->contents, graph);
+    TRY(contents_learn(model, graph, graph_simplify(graph)));
 
     Plan *plan;
     const Executor *executor = model->device->executor;
     Pool *planning = pool_child(pool);
     PlanOptions options = {executor->gpu, demand->precision};
     TRY(workers_create(planning, model->device->threads, &options.workers));
-    TRY(plan_create(pool, graph, options, &plan));
+    TRY(contents_learn(model, graph, plan_create(pool, graph, options, &plan)));
+    announce(model, build);
     pool_destroy(planning);
     return executor->build(pool, model->device, plan, model->progress, &build->program);
 }
 
-Status build_create(const stoker_model *model, const Demand *demand, const Shape *least, Build **build) {
+Status build_create(stoker_model *model, const Demand *demand, const Shape *least, Build **build) {
+    contents_review(model, demand->contents);
     Request request = {model, {.demand = *demand, .least = least}};
     TRY(in_new_pool(&request.build.pool, make, &request));
     *build = request.made;
@@ -92,7 +96,8 @@ Status build_create(const stoker_model *model, const Demand *demand, const Shape
 bool build_is_kin(const Build *build, const Demand *demand) {
     const Demand *own = &build->demand;
     return own->precision == demand->precision && own->output_count == demand->output_count &&
-           memcmp(own->outputs, demand->outputs, own->output_count * sizeof *own->outputs) == 0;
+           memcmp(own->outputs, demand->outputs, own->output_count * sizeof *own->outputs) == 0 &&
+           contents_match(build->graph->inputs.count, own->contents, demand->contents);
 }
 
 static bool take_sizes(const Graph *graph, const Value *input, const Shape *shape, int64_t *sizes) {

@@ -146,7 +146,10 @@ static Status choose(void *context) {
     }
     if (is_favourite(model, shapes)) return specialise(search);
     if (find(search, true) || find(search, false)) return STOKER_OK;
-    if (make_flexible(search) != STOKER_OK) {
+    const unsigned lessons = model->lessons;
+    const Status status = make_flexible(search);
+    if (status && lessons != model->lessons) return status; // the next attempt knows more
+    if (status) {
         const char *reason = pool_format(search->pool, "%s", stoker_last_error());
         TRY(specialise(search));
         model->rigid = true;
@@ -191,25 +194,31 @@ typedef struct {
     stoker_needs needs;
 } Order;
 
-static Status build_favourite(Order *order, const Shape *shapes) {
+// `inputs` is null if there are only shapes.
+static Status build_favourite(Order *order, const stoker_tensor *const *inputs, const Shape *shapes) {
     Search *search = &order->search;
     const Graph *graph = search->model->graph;
     size_t *outputs = NEW_ARRAY(search->pool, size_t, graph->outputs.count);
     for (size_t i = 0; i < graph->outputs.count; i++) outputs[i] = i;
-    search->demand = (Demand){search->model->precision, shapes, outputs, graph->outputs.count};
+    Content *contents = NEW_ARRAY(search->pool, Content, graph->inputs.count);
+    search->demand = (Demand){search->model->precision, shapes, outputs, graph->outputs.count, contents};
     TRY(shapes_check(search->pool, search->model, shapes));
-    TRY(specialise(search));
-    add_favourite(search->model, shapes);
-    return STOKER_OK;
+    for (;;) {
+        const unsigned lessons = search->model->lessons;
+        if (inputs) TRY(contents_read(search->model, inputs, shapes, nullptr, false, contents));
+        const Status status = specialise(search);
+        if (!status) add_favourite(search->model, shapes);
+        if (!status || lessons == search->model->lessons) return status;
+    }
 }
 
 static Status build_listed(void *context) {
     Order *order = context;
     const size_t count = order->search.model->graph->inputs.count;
     Shape *shapes = NEW_ARRAY(order->search.pool, Shape, count);
-    TRY(inputs_read(order->search.model, order->inputs, order->input_count,
-                    NEW_ARRAY(order->search.pool, const stoker_tensor *, count), shapes));
-    return build_favourite(order, shapes);
+    const stoker_tensor **inputs = NEW_ARRAY(order->search.pool, const stoker_tensor *, count);
+    TRY(inputs_read(order->search.model, order->inputs, order->input_count, inputs, shapes));
+    return build_favourite(order, inputs, shapes);
 }
 
 Status stoker_model_specialise(stoker_model *model, const stoker_tensor *inputs, size_t input_count) {
@@ -224,7 +233,7 @@ static Status build_ranges(void *context) {
     stoker_model *model = search->model;
     const Shape *usual = shapes_at(search->pool, model, USUAL);
     if (!usual) return FAIL(STOKER_INVALID, "every free dimension of the model's inputs needs a range");
-    TRY(build_favourite(order, usual));
+    TRY(build_favourite(order, nullptr, usual));
     const bool varies =
         !shapes_equal(model, shapes_at(search->pool, model, LEAST), shapes_at(search->pool, model, MOST));
     const Status status = varies && model->device->executor->gpu ? make_flexible(search) : STOKER_OK;

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "graph/wants.h"
 #include "session/model.h"
 
 // How many builds a session stays ready for, and how many a model keeps when none is in use.
@@ -15,12 +16,27 @@ typedef struct {
     int64_t rank, strided, dims[MAX_RANK], strides[MAX_RANK];
 } Shape;
 
+// The elements of a small input, dense and then zeros. With its dimensions, it is a constant of a build.
+typedef struct {
+    bool known;
+    int64_t rank, dims[MAX_RANK], data[MAX_WANTED_ELEMENTS];
+} Content;
+
+// What builds have found out about an input's elements. It only ever moves on in this order.
+typedef enum {
+    INTEREST_NONE,
+    INTEREST_WISHED,
+    INTEREST_LOST, // they were wished for, but differ too often to be worth a build each time
+    INTEREST_NEEDED
+} Interest;
+
 // What a run needs of a build.
 typedef struct {
     stoker_precision precision;
     const Shape *shapes;   // of the inputs; that of a bounded input is its bound
     const size_t *outputs; // by their places among the model's
     size_t output_count;
+    const Content *contents; // of the inputs
 } Demand;
 
 // The model as a program. Only `users` and `next` ever change.
@@ -58,7 +74,9 @@ struct stoker_model {
     pthread_mutex_t lock;
     Build *builds; // the latest used first
     _Atomic(const Favourite *) favourites;
-    bool rigid; // a flexible build has failed
+    bool rigid;                   // a flexible build has failed
+    _Atomic(Interest) *interests; // for each input
+    atomic_uint lessons;          // how often one of those has changed
 };
 
 // Checks the caller's options, which may be null, and gives them at this version's size.
@@ -85,10 +103,26 @@ static inline bool shapes_equal(const stoker_model *model, const Shape *a, const
 // The range of an axis of an input, or null.
 const stoker_dim *range_of(const stoker_model *model, const Value *input, int axis);
 
+// contents.c
+
+// Reads the inputs that builds are interested in, once `stream` has caught up; it may be null. One that has no data
+// stays unknown, as do all during a capture, since its replays would not look again.
+Status contents_read(const stoker_model *model, const stoker_tensor *const *inputs, const Shape *shapes, Stream *stream,
+                     bool captured, Content *contents);
+// Whether `given` has all that `fixed` has.
+bool contents_match(size_t count, const Content *fixed, const Content *given);
+// Makes constants of the known ones, in a copy of the model's graph.
+void contents_apply(const stoker_model *model, const Content *contents, Graph *graph);
+// After a build of `graph` has failed with `status`: notes which inputs it wanted. If `lessons` has then changed, the
+// caller should read the contents again and make another attempt.
+Status contents_learn(stoker_model *model, const Graph *graph, Status status);
+// Before a new build, under the lock.
+void contents_review(stoker_model *model, const Content *contents);
+
 // build.c
 
 // `least` is null for a specialised build.
-Status build_create(const stoker_model *model, const Demand *demand, const Shape *least, Build **build);
+Status build_create(stoker_model *model, const Demand *demand, const Shape *least, Build **build);
 // Whether a build is right for a demand. For a flexible one it sets `sizes`, of the plan's `size_count`.
 bool build_serves(const Build *build, const Demand *demand, int64_t *sizes);
 // Whether it would be, but for the shapes.

@@ -120,6 +120,7 @@ static Status load_model(void *context) {
     if (load->edit) TRY(naming_file(load, edit_graph(load, graph)));
 
     model->graph = graph;
+    model->interests = NEW_ARRAY(load->pool, _Atomic(Interest), graph->inputs.count);
     model->inputs = ports_describe(graph, graph->inputs);
     model->outputs = ports_describe(graph, graph->outputs);
     for (size_t i = 0; i < graph->inputs.count; i++)

@@ -15,7 +15,13 @@ static Status get_ready(stoker_session *session, const stoker_tensor *inputs, si
         return FAIL(STOKER_INVALID, "the last run has outputs on the host, so it must be finished before the next");
     bool captured = false;
     if (session->stream) TRY(executor_of(session)->is_capturing(session->stream, &captured));
-    return slots_choose(session, captured);
+    for (;;) {
+        const unsigned lessons = session->model->lessons;
+        TRY(contents_read(session->model, session->inputs, session->shapes, session->stream, captured,
+                          session->contents));
+        const Status status = slots_choose(session, captured);
+        if (!status || lessons == session->model->lessons) return status;
+    }
 }
 
 Status stoker_session_prepare(stoker_session *session, const stoker_tensor *inputs, size_t input_count,

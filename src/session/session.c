@@ -17,12 +17,13 @@ static Status create(void *context) {
                                 .input_count = inputs,
                                 .shapes = NEW_ARRAY(pool, Shape, inputs),
                                 .outputs = NEW_ARRAY(pool, size_t, 2 * outputs),
+                                .contents = NEW_ARRAY(pool, Content, inputs),
                                 .inputs = NEW_ARRAY(pool, const stoker_tensor *, inputs),
                                 .sizes = NEW_ARRAY(pool, int64_t, inputs *MAX_RANK),
                                 .input_bindings = NEW_ARRAY(pool, Binding, inputs + 1),
                                 .output_bindings = NEW_ARRAY(pool, Binding, outputs * (1 + MAX_RANK)),
                                 .extents = NEW_ARRAY(pool, int64_t, outputs *MAX_RANK)};
-    session->demand = (Demand){creation->model->precision, session->shapes, session->outputs};
+    session->demand = (Demand){creation->model->precision, session->shapes, session->outputs, 0, session->contents};
     TRY(stoker_session_set_outputs(session, nullptr, 0));
     Device *device = creation->model->device;
     return device->executor->gpu ? device->executor->open_stream(pool, device, &session->stream) : STOKER_OK;

@@ -30,6 +30,7 @@ struct stoker_session {
     // Behind `demand`, and of the current call.
     Shape *shapes;
     size_t *outputs;
+    Content *contents;
     const stoker_tensor **inputs;
     int64_t *sizes;
     Binding *input_bindings, *output_bindings;

@@ -34,7 +34,8 @@ Status run_graph(Pool *pool, const Trial *trial, const Graph *graph, Values outp
                               .device = device,
                               .precision = precision,
                               .progress = model->progress,
-                              .lock = PTHREAD_MUTEX_INITIALIZER};
+                              .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .interests = NEW_ARRAY(own, _Atomic(Interest), graph->inputs.count)};
     pool_defer(pool, destroy_model, variant);
     return run_model(pool, trial, variant, run);
 }

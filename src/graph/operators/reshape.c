@@ -228,8 +228,8 @@ static Status shape_dropout(Graph *graph, Node *node) {
 
 static Status lower_dropout(Lowering *lowering, const Node *node) {
     Integers training;
-    if (!rule_integers(lowering->exprs, node_input(node, 2), &training) || (training.count && training.at[0]))
-        return FAIL(STOKER_UNSUPPORTED, "training_mode must be the constant false");
+    TRY(rule_need_integers(lowering, node_input(node, 2), &training));
+    if (training.count && training.at[0]) return FAIL(STOKER_UNSUPPORTED, "training_mode must be the constant false");
     const Value *mask = node_output(node, 1);
     if (mask) {
         const Domain out = lower_domain_of(lowering, mask);

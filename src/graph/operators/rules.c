@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "graph/wants.h"
+
 void rule_output(Value *output, Type type, int rank, const Ex *dims) {
     if (!output) return;
     output->type = type;
@@ -284,6 +286,7 @@ Status rule_need_integers(Lowering *lowering, const Value *input, Integers *inte
 }
 
 Status rule_not_constant(const Value *input) {
+    (void)value_want(input, WANT_NEEDED);
     return FAIL(STOKER_UNSUPPORTED,
                 "input '%s' decides the output's shape, so it must be a constant or follow from the shapes of the "
                 "model's inputs",

@@ -1,0 +1,185 @@
+// The operators that join copies of bodies. Only rewrite rules make them, from values that they have checked.
+#include "graph/control/rewriter.h"
+
+// Each input of a join is an argument of its kernel.
+enum { JOINED_AT_ONCE = 16 };
+
+// Choice
+
+static Status shape_choice(Graph *graph, Node *node) {
+    const Value *yes = node->inputs.at[1], *no = node->inputs.at[2];
+    if (yes->type != no->type)
+        return FAIL(STOKER_INVALID, "one way gives %s and the other %s", stoker_type_name(yes->type),
+                    stoker_type_name(no->type));
+    if (yes->rank != no->rank)
+        return FAIL(STOKER_UNSUPPORTED, "the data decides between results of rank %d and %d", yes->rank, no->rank);
+    const Ex condition = value_formula(graph, node->inputs.at[0]);
+    Ex dims[MAX_RANK];
+    for (int i = 0; i < yes->rank; i++) {
+        const Ex a = yes->dims[i], b = no->dims[i];
+        // Formulas of formulas would grow with each trip of a loop.
+        const bool short_enough = condition && condition->depth + a->depth + b->depth <= 12;
+        dims[i] = a == b ? a : short_enough ? ex_select(condition, a, b) : rule_measured(ex_max(a, b));
+    }
+    rule_output(node->outputs.at[0], yes->type, yes->rank, dims);
+    return STOKER_OK;
+}
+
+// Each way is read only within its own room, which may be smaller than the result's.
+static Ex read_way(Lowering *lowering, Buffer *way, const Domain *out) {
+    if (!way->length) return ex_constant(lowering->exprs, kind_of(way->type), 0);
+    Ex index[MAX_RANK];
+    for (int i = 0; i < out->rank; i++)
+        index[i] = out->extents[i] == lower_extent(lowering, way, i)
+                       ? out->index[i]
+                       : ex_nearest_inside(out->index[i], lower_extent(lowering, way, i));
+    return lower_read(lowering, way, index);
+}
+
+static Status lower_choice(Lowering *lowering, const Node *node) {
+    const Ex condition = rule_read_single(lowering, rule_input(lowering, 0));
+    Buffer *yes = rule_input(lowering, 1), *no = rule_input(lowering, 2);
+    const Value *y = node->outputs.at[0];
+    for (int i = 0; i < y->rank; i++)
+        if (!ex_is_bounded(ex_import(lowering->exprs, y->dims[i])))
+            lower_measure(lowering, y->dims[i],
+                          ex_select(condition, lower_extent(lowering, yes, i), lower_extent(lowering, no, i)));
+    const Domain out = lower_domain_of(lowering, y);
+    lower_define(lowering, y, &out, ex_select(condition, read_way(lowering, yes, &out), read_way(lowering, no, &out)));
+    return STOKER_OK;
+}
+
+static const Operator CHOICE = {"If", 3, 3, 1, "", shape_choice, lower_choice};
+
+Value *rewrite_choice(Rewriter *rewriter, Value *condition, Value *yes, Value *no) {
+    if (yes == no || !rewrite_knows(rewriter, VALUES(yes, no))) return yes;
+    const Container *a = yes->container, *b = no->container;
+    if (!a && !b) {
+        Node *node = rewrite_node(rewriter, &CHOICE, VALUES(condition, yes, no));
+        node->type = rewriter->node->type;
+        return rewrite_add(rewriter, node);
+    }
+    if (!a || !b || a->optional != b->optional || a->count != b->count) {
+        rewriter->status = FAIL(STOKER_UNSUPPORTED, "the data decides what a sequence or an optional holds");
+        return yes;
+    }
+    Values items = {};
+    for (size_t i = 0; i < a->count; i++)
+        PUSH(rewriter->scratch, items, rewrite_choice(rewriter, condition, a->items->at[i], b->items->at[i]));
+    return rewrite_apply(rewriter, a->optional ? "Optional" : "SequenceConstruct", items, nullptr, 0);
+}
+
+// Unless
+
+static Status shape_unless(Graph *, Node *node) {
+    const Value *x = node->inputs.at[1];
+    rule_output(node->outputs.at[0], x->type, x->rank, x->dims);
+    return STOKER_OK;
+}
+
+static Status lower_unless(Lowering *lowering, const Node *node) {
+    lower_require(lowering, ex_not(rule_read_single(lowering, rule_input(lowering, 0))),
+                  node_text(node, "message", ""));
+    lower_bind(lowering, node->outputs.at[0], rule_input(lowering, 1));
+    return STOKER_OK;
+}
+
+static const Operator UNLESS = {"Unless", 2, 2, 1, "message:s", shape_unless, lower_unless};
+
+// The check has a result of its own, which is never empty or folded, and the value is made to depend on that.
+static Status lower_after(Lowering *lowering, const Node *node) {
+    lower_bind(lowering, node->outputs.at[0], rule_input(lowering, 1));
+    return STOKER_OK;
+}
+
+static const Operator AFTER = {"Identity", 2, 2, 1, "", shape_unless, lower_after};
+
+Value *rewrite_unless(Rewriter *rewriter, Value *fails, const char *message, Value *value) {
+    if (value->container) {
+        rewriter->status = FAIL(STOKER_UNSUPPORTED, "%s", message);
+        return value;
+    }
+    Node *check = rewrite_node(rewriter, &UNLESS, VALUES(fails, fails));
+    check->type = rewriter->node->type;
+    node_set_text(rewriter->graph, check, "message", message);
+    Node *after = rewrite_node(rewriter, &AFTER, VALUES(rewrite_add(rewriter, check), value));
+    after->type = rewriter->node->type;
+    return rewrite_add(rewriter, after);
+}
+
+// Row
+
+Ex lower_hidden(Lowering *lowering, int64_t number, int64_t bound) {
+    Buffer *held =
+        lower_constant(lowering, STOKER_INT64, 0, nullptr, pool_copy(lowering->pool, &number, 1, sizeof number));
+    return ex_clamp(ex_load(lowering->exprs, held, 0, nullptr), 0, bound - 1);
+}
+
+static Status shape_row(Graph *, Node *node) {
+    const Value *x = node->inputs.at[0];
+    const int axis = (int)node_integer(node, "axis", 0);
+    Ex dims[MAX_RANK];
+    for (int i = 0; i + 1 < x->rank; i++) dims[i] = x->dims[i + (i >= axis)];
+    rule_output(node->outputs.at[0], x->type, x->rank - 1, dims);
+    return STOKER_OK;
+}
+
+static Status lower_row(Lowering *lowering, const Node *node) {
+    Buffer *x = rule_input(lowering, 0);
+    const int axis = (int)node_integer(node, "axis", 0);
+    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
+    Ex index[MAX_RANK];
+    for (int i = 0; i < out.rank; i++) index[i + (i >= axis)] = out.index[i];
+    index[axis] = ex_nearest_inside(lower_hidden(lowering, node_integer(node, "index", 0), x->dims[axis]),
+                                    lower_extent(lowering, x, axis));
+    lower_define(lowering, node->outputs.at[0], &out, lower_read(lowering, x, index));
+    return STOKER_OK;
+}
+
+static const Operator ROW = {"Row", 1, 1, 1, "axis:i index:i", shape_row, lower_row};
+
+Value *rewrite_row(Rewriter *rewriter, Value *value, int axis, int64_t index) {
+    Node *node = rewrite_node(rewriter, &ROW, VALUES(value));
+    node_set_integers(rewriter->graph, node, "axis", 1, &(int64_t){axis});
+    node_set_integers(rewriter->graph, node, "index", 1, &index);
+    return rewrite_add(rewriter, node);
+}
+
+// Join
+
+static Status shape_stored(Graph *, Node *node) {
+    const Value *x = node->inputs.at[0];
+    rule_output(node->outputs.at[0], x->type, x->rank, x->dims);
+    node->outputs.at[0]->elements = x->elements;
+    return STOKER_OK;
+}
+
+static Status lower_stored(Lowering *lowering, const Node *node) {
+    Buffer *stored = rule_copy(lowering, rule_input(lowering, 0));
+    stored->kept = true;
+    lower_bind(lowering, node->outputs.at[0], stored);
+    return STOKER_OK;
+}
+
+// Fusion would put the parts of a join together again.
+static const Operator STORED = {"Stored", 1, 1, 1, "", shape_stored, lower_stored};
+
+Value *rewrite_stored(Rewriter *rewriter, Value *value) {
+    if (value->data || value->elements || value->container) return value;
+    return rewrite_add(rewriter, rewrite_node(rewriter, &STORED, VALUES(value)));
+}
+
+Value *rewrite_join(Rewriter *rewriter, Values parts, int64_t axis, bool stack) {
+    Values joined = {};
+    if (stack) {
+        Value *axes = rewrite_list(rewriter, axis);
+        FOR_EACH (part, parts) PUSH(rewriter->scratch, joined, APPLY(rewriter, "Unsqueeze", *part, axes));
+        return rewrite_join(rewriter, joined, axis, false);
+    }
+    if (parts.count <= JOINED_AT_ONCE) return rewrite_apply(rewriter, "Concat", parts, "axis", axis);
+    for (size_t i = 0; i < parts.count; i += JOINED_AT_ONCE) {
+        const Values some = {parts.at + i, (size_t)min64(JOINED_AT_ONCE, (int64_t)(parts.count - i))};
+        PUSH(rewriter->scratch, joined, rewrite_stored(rewriter, rewrite_join(rewriter, some, axis, false)));
+    }
+    return rewrite_join(rewriter, joined, axis, false);
+}

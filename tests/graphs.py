@@ -125,7 +125,7 @@ class Case:
 
     @property
     def has_product(self):
-        return any(re.search("Conv|Gemm|MatMul|Einsum|Attention", node.op_type) for node in self.nodes)
+        return any(re.search("Conv|Gemm|MatMul|Einsum|Attention|RNN|GRU|LSTM", node.op_type) for node in self.nodes)
 
 
 def runtime_session(model):

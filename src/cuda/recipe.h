@@ -44,6 +44,8 @@ Status recipes_for_step(Plan *plan, const Target *target, const Step *step, size
 // A recipe's own constant has no `data` until it is wanted: this writes its buffer_bytes() to `out`.
 // Threads may call it at once, each with its own pool.
 Status recipe_constant(Pool *pool, Workers *workers, const Buffer *constant, void *out);
+// Equal for two of those that hold the same, as the weights of the trips of a loop do.
+const char *recipe_constant_name(const Buffer *constant);
 
 // The families behind recipes_for_step().
 Status map_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);

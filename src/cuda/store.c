@@ -10,7 +10,12 @@ enum { CONSTANT_ALIGNMENT = 256 };
 
 Store *store_create(Pool *pool, Card *card, const Store *parent) {
     Store *store = NEW(pool, Store);
-    *store = (Store){pool, card, parent, .kernels = {pool, .by_text = true}, .constants = {pool}};
+    *store = (Store){pool,
+                     card,
+                     parent,
+                     .kernels = {pool, .by_text = true},
+                     .constants = {pool},
+                     .originals = {pool, .by_text = true}};
     return store;
 }
 
@@ -20,7 +25,8 @@ const Kernel *store_kernel(const Store *store, const Launch *launch) {
 }
 
 void *store_constant(const Store *store, const Buffer *constant) {
-    void *address = table_get(&store->constants, constant);
+    const Buffer *original = constant->data ? constant : table_get(&store->originals, recipe_constant_name(constant));
+    void *address = original ? table_get(&store->constants, original) : nullptr;
     return address || !store->parent ? address : store_constant(store->parent, constant);
 }
 
@@ -120,7 +126,7 @@ static Status upload_constant(Pool *pool, void *context, size_t item) {
     return status;
 }
 
-static Buffers missing_constants(Pool *pool, const Store *store, Recipes recipes) {
+static Buffers missing_constants(Pool *pool, Store *store, Recipes recipes) {
     Buffers missing = {};
     Table seen = {pool};
     FOR_EACH (recipe, recipes)
@@ -130,6 +136,8 @@ static Buffers missing_constants(Pool *pool, const Store *store, Recipes recipes
                 if (buffer->role != BUFFER_CONSTANT || store_constant(store, buffer) || table_get(&seen, buffer))
                     continue;
                 table_set(&seen, buffer, buffer);
+                if (!buffer->data && table_get(&store->originals, recipe_constant_name(buffer))) continue;
+                if (!buffer->data) table_set(&store->originals, recipe_constant_name(buffer), buffer);
                 PUSH(pool, missing, buffer);
             }
     return missing;

@@ -9,7 +9,7 @@ static const Operator *const families[] = {
     pooling_operators,    product_operators,   rearranging_operators, reduction_operators, reshape_operators,
     resize_operators,     rms_operators,       rotary_operators,      running_operators,   scatter_operators,
     selection_operators,  slice_operators,     softmax_operators,     source_operators,    unary_operators,
-    vision_operators,     branch_operators,    loop_operators,        sequence_operators,
+    vision_operators,     branch_operators,    loop_operators,        recurrent_operators, sequence_operators,
 };
 
 const Operator *operator_family(size_t i) { return i < COUNT_OF(families) ? families[i] : nullptr; }

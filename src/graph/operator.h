@@ -47,7 +47,7 @@ extern const Operator arithmetic_operators[], attention_operators[], einsum_oper
     vision_operators[];
 
 // Those under control/.
-extern const Operator branch_operators[], loop_operators[], sequence_operators[];
+extern const Operator branch_operators[], loop_operators[], recurrent_operators[], sequence_operators[];
 
 // Family number `i`; null after the last.
 const Operator *operator_family(size_t i);

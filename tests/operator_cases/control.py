@@ -1,4 +1,4 @@
-"""Control flow and containers. test_control_flow.py has more."""
+"""Control flow, containers and recurrent layers. test_control_flow.py and test_recurrent.py have more."""
 
 import numpy as np
 
@@ -31,4 +31,9 @@ CASES = [
         I=1,
     ),
     Case("o = Optional(x); h = OptionalHasElement(o); OptionalGetElement(o)", x=(2, 3)),
+    Case("y, h = RNN<hidden_size=4>(x, W, R)", x=(3, 2, 5), W=(1, 4, 5), R=(1, 4, 4)),
+    Case(
+        'y, h = GRU<hidden_size=2, direction="reverse">(x, W, R, B)', x=(3, 2, 5), W=(1, 6, 5), R=(1, 6, 2), B=(1, 12)
+    ),
+    Case("y, h, c = LSTM<hidden_size=2>(x, w, r, , , s, s)", x=(3, 2, 5), w=(1, 8, 5), r=(1, 8, 2), s=(1, 2, 2)),
 ]

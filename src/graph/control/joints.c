@@ -1,9 +1,6 @@
 // The operators that join copies of bodies. Only rewrite rules make them, from values that they have checked.
 #include "graph/control/rewriter.h"
 
-// Each input of a join is an argument of its kernel.
-enum { JOINED_AT_ONCE = 16 };
-
 // Choice
 
 static Status shape_choice(Graph *graph, Node *node) {

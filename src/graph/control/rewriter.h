@@ -10,6 +10,9 @@
 // The most trips of one loop, and the most for one whose end only the data decides.
 enum { MAX_TRIPS = 4096, MAX_OPEN_TRIPS = 128 };
 
+// Each part of a join is an argument of its kernel, so many are joined as a tree.
+enum { JOINED_AT_ONCE = 16 };
+
 struct Rewriter {
     Graph *graph;
     Pool *scratch;

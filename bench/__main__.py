@@ -9,7 +9,6 @@ import contextlib
 import functools
 import importlib.metadata
 import multiprocessing
-import os
 import subprocess
 import sys
 import time
@@ -18,10 +17,10 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from pathlib import Path
 
-from bench import jobs, report, runtimes
-from bench.cases import BUILD, SIDES, Case, Result
+from bench import exporting, jobs, report, runtimes
+from bench.cases import BUILD, CORES, EXPORTS, Case, Result
+from bench.catalogue import MODELS, PUBLISHED, YARDSTICKS
 
-CORES = len(os.sched_getaffinity(0))
 PEERS = {"torch": "torch.compile", "onnxruntime": "ONNX Runtime", "none": None}
 STARTED = time.monotonic()
 
@@ -40,19 +39,20 @@ def dimension(text: str) -> tuple[str, int]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     add = parser.add_argument
-    add("models", nargs="*", metavar="MODEL", help=f"an ONNX file, or one of {', '.join(SIDES)} (default: these)")
+    names = f"{', '.join(YARDSTICKS)} (default: these), {', '.join(PUBLISHED)}"
+    add("models", nargs="*", metavar="MODEL", help=f"an ONNX file, or one of {names}")
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--peer", choices=PEERS, help="default: torch on a GPU, onnxruntime on a CPU")
     add("--batch", type=positive, default=1)
     add("--dim", type=dimension, action="append", default=[], metavar="NAME=N", help="length of a symbolic axis")
     add("--threads", type=positive, default=CORES, help="default: every core")
-    add("--exports", type=Path, default=BUILD / "exports", metavar="DIR", help="where built-in models are kept")
+    add("--exports", type=Path, default=EXPORTS, metavar="DIR", help="where built-in models are kept")
     add("--export-only", action="store_true", help="write the built-in models and stop")
     add("--stoker", type=Path, default=BUILD / "stoker", metavar="FILE", help="the command to time")
     arguments = parser.parse_args()
-    arguments.models = list(dict.fromkeys(arguments.models or SIDES))
+    arguments.models = list(dict.fromkeys(arguments.models or YARDSTICKS))
     arguments.peer = arguments.peer or ("torch" if arguments.device == "cuda" else "onnxruntime")
-    for file in (model for model in arguments.models if model not in SIDES):
+    for file in (model for model in arguments.models if model not in MODELS):
         if not Path(file).is_file():
             parser.error(f"{file} is neither a file nor a built-in model")
         if arguments.peer == "torch":
@@ -65,9 +65,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def make_case(model: str, arguments: argparse.Namespace) -> Case:
-    path = arguments.exports / f"{model}.onnx" if model in SIDES else Path(model)
+    path = arguments.exports / f"{model}.onnx" if model in MODELS else Path(model)
     dims = dict(arguments.dim)
-    return Case(path.stem, path, model in SIDES, arguments.batch, dims, arguments.device, arguments.threads)
+    return Case(path.stem, path, model in MODELS, arguments.batch, dims, arguments.device, arguments.threads)
 
 
 def log(message: str) -> None:
@@ -97,8 +97,11 @@ def run_pytorch(cases: list[Case], with_peer: bool) -> dict[Path, Result | None]
         card = stack.enter_context(multiprocessing.get_context("spawn").Manager()).Lock()
         workers = [stack.enter_context(jobs.start_worker(threads)) for _ in peers]
         compiles = [worker.submit(jobs.prepare_peer, case, card) for worker, case in zip(workers, peers, strict=True)]
-        exports = [stack.enter_context(jobs.start_worker(1)).submit(jobs.export, case) for case in missing]
-        wait(compiles + exports)
+        exports = [
+            stack.enter_context(jobs.start_worker(1)).submit(exporting.export, case.name, case.path.parent)
+            for case in missing
+        ]
+        wait(compiles)
         for export in exports:
             export.result()
 

@@ -24,12 +24,6 @@ def configure(threads: int) -> None:
     logging.disable(logging.WARNING)
 
 
-def export(case: Case) -> None:
-    from bench import networks
-
-    networks.export(case.name, case.path)
-
-
 def prepare_peer(case: Case, card: AbstractContextManager[object]) -> None:
     from bench import torch_peer
 

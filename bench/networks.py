@@ -1,14 +1,14 @@
-"""The built-in models: full-size layers with seeded, untrained weights. They show speed and agreement, not accuracy."""
+"""The yardsticks: full-size layers with seeded, untrained weights. They show speed and agreement, not accuracy."""
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import torch
 import torchvision
 from torch import Tensor, nn
 
-from bench.cases import SIDES
+from bench import published
+from bench.catalogue import MODELS, PUBLISHED
 
 CLASSES = 80
 BINS = 16  # each side of a box is a distribution over this many distances
@@ -141,46 +141,41 @@ class Detector(nn.Module):
         return torch.cat([self.decode(boxes), scores.sigmoid()], dim=1)
 
 
+def text_encoder(**settings: int) -> nn.Module:
+    return published.Plain(published.configured("BertModel", **settings), ["input_ids"], ("last_hidden_state",))
+
+
+def vision_transformer() -> nn.Module:
+    import timm
+
+    return timm.create_model("vit_base_patch16_224")
+
+
 ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
     "resnet50": torchvision.models.resnet50,
-    "detector_n": partial(Detector, 16, SIDES["detector_n"]),
-    "detector_s": partial(Detector, 32, SIDES["detector_s"]),
+    "detector_n": partial(Detector, 16, 640),
+    "detector_s": partial(Detector, 32, 640),
     "efficientnet_b0": torchvision.models.efficientnet_b0,
+    "vit_b16": vision_transformer,
+    "bert_base": text_encoder,
+    "minilm_l6": partial(text_encoder, **published.MINILM),
 }
 
 
-def noise(name: str, batch: int) -> Tensor:
-    return torch.rand(batch, 3, SIDES[name], SIDES[name])
-
-
-def create(name: str) -> nn.Module:
-    """The model, ready for inference, with the same weights in every process.
+def create(name: str) -> tuple[nn.Module, str]:
+    """Any built-in model, ready for inference, with the same weights in every process; and where those are from.
 
     Untrained weights would make activations vanish or explode, so each batch norm takes its statistics from one batch
     of noise. Its bias keeps most activations above zero; without that, rounding errors grow from layer to layer.
     """
+    if name in PUBLISHED:
+        return published.create(name)
     torch.manual_seed(0)
     network = ARCHITECTURES[name]().requires_grad_(False)
-    for layer in network.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = 1.0
-            layer.bias.fill_(0.5)
-    network.train()(noise(name, 4))
-    return network.eval()
-
-
-def export(name: str, path: Path) -> None:
-    """Writes the model in float32 with a symbolic batch. An export that is cut short leaves nothing at `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial_path = path.with_suffix(".part")
-    torch.onnx.export(
-        create(name),
-        (noise(name, 2),),
-        partial_path,
-        input_names=["input"],
-        output_names=["output"],
-        dynamic_shapes=[{0: "batch"}],
-        external_data=False,
-        verbose=False,
-    )
-    partial_path.replace(path)
+    norms = [layer for layer in network.modules() if isinstance(layer, nn.BatchNorm2d)]
+    for norm in norms:
+        norm.momentum = 1.0
+        norm.bias.fill_(0.5)
+    if norms:
+        network.train()(torch.rand(4, *MODELS[name].inputs["input"][1][1:]))
+    return network.eval(), "seeded weights"

@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from bench.cases import Case, Result, Tensors, median_ms, sample, worst_error
+from bench.cases import Case, Result, median_ms, worst_error
+from bench.catalogue import Tensors, sample
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,18 @@ def axis_length(case: Case, axis: int, declared: int | str | None) -> int:
     raise ValueError(f"an input has an axis of no fixed length; give it with --dim {declared}=N")
 
 
-def compute_reference(case: Case) -> Reference:
-    session = open_session(case)
+def draw_for_file(case: Case, session: onnxruntime.InferenceSession) -> Tensors:
     inputs = {}
     for tensor in session.get_inputs():
         element = onnx.TensorProto.DataType.Value(tensor.type.removeprefix("tensor(").removesuffix(")").upper())
         shape = [axis_length(case, axis, declared) for axis, declared in enumerate(tensor.shape)]
         inputs[tensor.name] = sample(shape).astype(onnx.helper.tensor_dtype_to_np_dtype(element))
+    return inputs
+
+
+def compute_reference(case: Case) -> Reference:
+    session = open_session(case)
+    inputs = case.draw() if case.built_in else draw_for_file(case, session)
     names = [tensor.name for tensor in session.get_outputs()]
     outputs = dict(zip(names, session.run(names, inputs), strict=True))
     narrow = case.device == "cuda" or any(array.dtype == np.float16 for array in inputs.values())

@@ -4,15 +4,12 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import onnxruntime
 import pytest
 
 import binding
-from bench.cases import BOX_ROWS, SIDES, relative_l2, sample
-
-TOLERANCES = {"exact": 1e-4, "default": 5e-3, "fp16": 1e-2}
-ON_GPU = [pytest.mark.gpu, pytest.mark.heavy]
-TARGETS = [("cpu", "exact"), *(pytest.param("cuda", precision, marks=ON_GPU) for precision in TOLERANCES)]
+from bench.cases import BOX_ROWS, relative_l2
+from bench.catalogue import YARDSTICKS
+from whole_models import TARGETS, TOLERANCES, Oracle
 
 
 class Trained(NamedTuple):
@@ -46,11 +43,9 @@ def photos_for(model, material):
 
 
 def check(path, tensor, parts, device, precision):
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, 2
-    oracle = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    inputs = {oracle.get_inputs()[0].name: tensor}
-    wanted = dict(zip((output.name for output in oracle.get_outputs()), oracle.run(None, inputs), strict=True))
+    oracle = Oracle(path)
+    inputs = {oracle.inputs[0]: tensor}
+    wanted = oracle.run(inputs)
     with binding.Model(path, device, precision) as model:
         found, again, stats = model.run(inputs), model.run(inputs), model.stats()
 
@@ -73,10 +68,10 @@ def test_a_trained_model_matches_onnx_runtime(material, name, device, precision)
 
 
 @pytest.mark.parametrize(("device", "precision"), TARGETS)
-@pytest.mark.parametrize("name", SIDES)
+@pytest.mark.parametrize("name", ["resnet50", "detector_n", "detector_s", "efficientnet_b0"])
 def test_a_full_size_model_matches_onnx_runtime(zoo, name, device, precision):
     parts = (np.s_[:, :BOX_ROWS], np.s_[:, BOX_ROWS:]) if name.startswith("detector") else ()
-    check(zoo(name), sample([1, 3, SIDES[name], SIDES[name]]), parts, device, precision)
+    check(zoo(name), YARDSTICKS[name].draw({})["input"], parts, device, precision)
 
 
 def test_the_number_of_threads_does_not_change_a_result(material):
@@ -97,11 +92,11 @@ def test_the_number_of_threads_does_not_change_a_result(material):
 )
 def test_a_trained_model_is_right_in_a_flexible_build(material, name, sizes, precision):
     path = material / "models" / f"{name}.onnx"
-    oracle = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    oracle = Oracle(path)
     with binding.Model(path, "cuda", precision) as model:
         for turn, (width, height) in enumerate(sizes):
             inputs = {model.inputs[0].name: photos_for(TRAINED[name]._replace(width=width, height=height), material)}
             found = model.run(inputs, "gpu")
             assert model.stats().specialised == (turn == 0), model.log
-            for array, wanted in zip(found.values(), oracle.run(None, inputs), strict=True):
+            for array, wanted in zip(found.values(), oracle.run(inputs).values(), strict=True):
                 assert relative_l2(array, wanted) <= max(TOLERANCES[precision], 1e-3)

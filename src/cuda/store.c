@@ -106,24 +106,24 @@ bool store_can_launch(const Store *store, const Recipe *recipe) {
 
 // Constants
 
+// Constants are packed in batches, so the host never holds a second copy of a large model's weights. One allocation
+// serves them all: it gets huge pages, and threads that map memory at once wait for each other.
+enum { BATCH_BYTES = 64 << 20 };
+
 typedef struct {
     const Store *store;
-    Buffers constants;
+    Buffer **constants;
+    char **staging;   // for each that has no data
     Workers *workers; // for one constant; in a job they are busy, and its thread works alone
 } Upload;
 
-// Each job stages one constant, so the host never holds a second copy of all the weights.
 static Status upload_constant(Pool *pool, void *context, size_t item) {
     const Upload *upload = context;
-    const Buffer *constant = upload->constants.at[item];
+    const Buffer *constant = upload->constants[item];
     Card *card = upload->store->card;
-    void *staging = constant->data ? nullptr : pool_allocate(pool, buffer_bytes(constant), 1);
-    if (staging) TRY(recipe_constant(pool, upload->workers, constant, staging));
-    const void *content = staging ? staging : constant->data;
-    TRY(cuda_device_enter(&card->device));
-    const Status status = card_copy(card, store_constant(upload->store, constant), content, buffer_bytes(constant));
-    cuda_device_leave(&card->device);
-    return status;
+    if (!constant->data) TRY(recipe_constant(pool, upload->workers, constant, upload->staging[item]));
+    const void *content = constant->data ? constant->data : upload->staging[item];
+    return IN_CONTEXT(card, card_copy(card, store_constant(upload->store, constant), content, buffer_bytes(constant)));
 }
 
 static Buffers missing_constants(Pool *pool, Store *store, Recipes recipes) {
@@ -152,33 +152,51 @@ static size_t padded_bytes(const Buffer *constant) {
     return (size_t)round_up((int64_t)buffer_bytes(constant), CONSTANT_ALIGNMENT);
 }
 
+static size_t staged_bytes(const Buffer *constant) { return constant->data ? 0 : padded_bytes(constant); }
+
+// A network's last layers are its largest, and one core would be left packing them. So the largest go first, and one
+// that is more than a core's share gets them all.
+static Status upload_constants(Pool *pool, const Store *store, Workers *workers, Buffers constants) {
+    qsort((void *)constants.at, constants.count, sizeof(Buffer *), largest_first);
+    size_t total = 0, room = 0;
+    FOR_EACH (constant, constants) {
+        total += staged_bytes(*constant);
+        room = (size_t)max64((int64_t)room, (int64_t)staged_bytes(*constant));
+    }
+    room = (size_t)max64((int64_t)room, min64((int64_t)total, BATCH_BYTES));
+    char *memory = pool_allocate(pool, room, 1);
+    Upload upload = {store, constants.at, NEW_ARRAY(pool, char *, constants.count), workers};
+    for (size_t left = constants.count, count; left; left -= count, upload.constants += count) {
+        const size_t most = staged_bytes(*upload.constants) > total / (size_t)workers_count(workers) ? 1 : left;
+        size_t used = 0;
+        for (count = 0; count < most && used + staged_bytes(upload.constants[count]) <= room; count++) {
+            upload.staging[count] = memory + used;
+            used += staged_bytes(upload.constants[count]);
+        }
+        TRY(jobs_run(workers, (Progress){}, "", count, upload_constant, &upload));
+    }
+    return STOKER_OK;
+}
+
 Status store_add_constants(Store *store, Builder *builder, Recipes recipes) {
-    Upload upload = {store, missing_constants(builder->pool, store, recipes), builder->compiler.workers};
-    if (!upload.constants.count) return STOKER_OK;
+    const Buffers constants = missing_constants(builder->pool, store, recipes);
+    if (!constants.count) return STOKER_OK;
     const Phase outer = builder_phase(builder, LOADING);
     size_t bytes = 0;
-    FOR_EACH (constant, upload.constants)
+    FOR_EACH (constant, constants)
         if (__builtin_add_overflow(bytes, padded_bytes(*constant), &bytes)) bytes = SIZE_MAX;
     Held *held = card_hold(store->pool, store->card);
     TRY(held_allocate(held, bytes));
     store->constant_bytes += bytes;
 
     char *next = held->memory;
-    FOR_EACH (constant, upload.constants) {
+    FOR_EACH (constant, constants) {
         table_set(&store->constants, *constant, next);
         next += padded_bytes(*constant);
     }
-    // A network's last layers are its largest, and one core would be left packing them.
-    qsort((void *)upload.constants.at, upload.constants.count, sizeof(Buffer *), largest_first);
-    while (upload.constants.count &&
-           buffer_bytes(*upload.constants.at) > bytes / (size_t)workers_count(upload.workers)) {
-        Pool *scratch = pool_child(builder->pool);
-        TRY(upload_constant(scratch, &upload, 0));
-        pool_destroy(scratch);
-        upload.constants.at++;
-        upload.constants.count--;
-    }
-    TRY(jobs_run(upload.workers, (Progress){}, "", upload.constants.count, upload_constant, &upload));
+    Pool *scratch = pool_child(builder->pool);
+    TRY(upload_constants(scratch, store, builder->compiler.workers, constants));
+    pool_destroy(scratch);
     builder_phase(builder, outer);
     return STOKER_OK;
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -14,6 +15,7 @@ enum {
     MAX_THREAD_REGISTERS = 248,
     MAX_THREADS = 2048,
     TAIL_REGISTERS = 40,
+    SHORTLIST = 160, // of a search's tilings. Fresh memory for all of them would take longer than finding them.
 };
 
 // Clock cycles, and bytes a cycle.
@@ -26,7 +28,7 @@ typedef struct {
     Pool *pool;
     const Target *target;
     Tilings *found;
-    double best;
+    double best, worst;
 } Search;
 
 static int64_t channel_steps(const Problem *p) { return ceil_div(p->channels * p->element_bytes, 2 * GRANULE_BYTES); }
@@ -106,11 +108,34 @@ static double estimate(const Target *target, const Tiling *t, int registers) {
     return (waves * (loop + (waits * L2_LATENCY) + (t->chunks * BARRIER) + sharing + finishing)) + crowding;
 }
 
+static int by_cost(const void *a, const void *b) {
+    const double first = *(const double *)a, second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+// Keeps the cheapest SHORTLIST in their order, and returns what a later one must beat.
+static double shorten(Tilings *tilings) {
+    double costs[2 * SHORTLIST];
+    if (tilings->count <= SHORTLIST) return INFINITY;
+    for (size_t i = 0; i < tilings->count; i++) costs[i] = tilings->at[i].cost;
+    qsort(costs, tilings->count, sizeof *costs, by_cost);
+    size_t kept = 0, ties = SHORTLIST;
+    const double worst = costs[SHORTLIST - 1];
+    while (costs[SHORTLIST - ties] < worst) ties--;
+    FOR_EACH (t, *tilings)
+        if (t->cost < worst || (t->cost == worst && ties && ties--)) tilings->at[kept++] = *t;
+    tilings->count = kept;
+    return worst;
+}
+
 static void consider(Search *search, Tiling t, int registers) {
     if (t.shared_bytes > (int64_t)search->target->shared_bytes) return;
     t.cost = estimate(search->target, &t, registers);
     search->best = fmin(search->best, t.cost);
-    if (t.cost < HOPELESS * search->best || t.problem->span != ANY_SPAN) PUSH(search->pool, *search->found, t);
+    Tilings *found = search->found;
+    if (t.problem->span == ANY_SPAN && found->count == 2 * (size_t)SHORTLIST) search->worst = shorten(found);
+    if (t.problem->span != ANY_SPAN || t.cost < fmin(HOPELESS * search->best, search->worst))
+        PUSH(search->pool, *found, t);
 }
 
 // The longest ring of at most `most` steps whose slots are known at compile time, in a loop that is not too long.
@@ -241,7 +266,7 @@ static bool shape_tile(Tiling *t, int rows) {
 
 static void search_tilings(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings) {
     static const int tiles[] = {1, 2, 3, 4, 5, 7}, warps[] = {1, 2, 4, 8, 7, 13};
-    Search search = {pool, target, tilings, INFINITY};
+    Search search = {pool, target, tilings, INFINITY, INFINITY};
     for (size_t i = 0; i < COUNT_OF(tiles); i++)
         for (size_t j = 0; j < COUNT_OF(warps); j++) {
             Tiling t = {problem, .row_tiles = tiles[i], .row_warps = warps[j]};
@@ -249,6 +274,7 @@ static void search_tilings(Pool *pool, const Target *target, const Problem *prob
             if (!shape_tile(&t, MMA_ROWS * tiles[i] * warps[j])) continue;
             if (problem->span == ANY_SPAN || tile_count(problem, t.tile) == 1) divide_columns(&search, t);
         }
+    if (problem->span == ANY_SPAN) shorten(tilings);
 }
 
 typedef struct Searched {

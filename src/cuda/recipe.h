@@ -50,5 +50,6 @@ const char *recipe_constant_name(const Buffer *constant);
 // The families behind recipes_for_step().
 Status map_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);
 Status product_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);
+Status attention_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);
 Status bundle_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);
 Status selection_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes);

@@ -12,16 +12,21 @@ static void add_fields(Pool *pool, Fields *fields, size_t count, Ex *first) {
         if (first[i]) PUSH(pool, *fields, &first[i]);
 }
 
+static void add_product(Pool *pool, Fields *fields, Product *product) {
+    add_fields(pool, fields, 1, &product->a);
+    add_fields(pool, fields, 1, &product->b);
+    add_fields(pool, fields, PRODUCT_RANK, product->a_variables);
+    add_fields(pool, fields, PRODUCT_RANK, product->b_variables);
+}
+
 static Step *copy_step(Pool *pool, const Step *original, Fields *fields) {
     Step *step = pool_copy(pool, original, 1, sizeof *step);
     add_fields(pool, fields, MAX_RANK, step->variables);
     add_fields(pool, fields, MAX_RANK, step->index);
     add_fields(pool, fields, 1, &step->value);
     add_fields(pool, fields, 1, &step->address);
-    add_fields(pool, fields, 1, &step->product.a);
-    add_fields(pool, fields, 1, &step->product.b);
-    add_fields(pool, fields, PRODUCT_RANK, step->product.a_variables);
-    add_fields(pool, fields, PRODUCT_RANK, step->product.b_variables);
+    add_product(pool, fields, &step->product);
+    add_product(pool, fields, &step->scores);
     step->stages = (typeof(step->stages)){};
     FOR_EACH (stage, original->stages) PUSH(pool, step->stages, copy_step(pool, *stage, fields));
     return step;

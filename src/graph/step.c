@@ -53,19 +53,21 @@ bool step_hides(const Step *step, const Buffer *buffer) {
 }
 
 const char *step_kind_name(const Step *step) {
-    static const char *const kinds[] = {"map", "product", "top-k", "nms", "bundle", "plugin"};
+    static const char *const kinds[] = {"map", "product", "top-k", "nms", "bundle", "plugin", "attention"};
     return kinds[step->kind];
 }
 
-int step_bodies(Step *step, Ex *bodies[3]) {
-    bodies[0] = &step->value;
-    bodies[1] = &step->product.a;
-    bodies[2] = &step->product.b;
-    return step->kind == STEP_PRODUCT ? 3 : step->kind == STEP_MAP;
+int step_bodies(Step *step, Ex *bodies[MAX_BODIES]) {
+    bodies[BODY_VALUE] = &step->value;
+    bodies[BODY_A] = &step->product.a;
+    bodies[BODY_B] = &step->product.b;
+    bodies[BODY_QUERY] = &step->scores.a;
+    bodies[BODY_KEY] = &step->scores.b;
+    return step->kind == STEP_ATTENTION ? MAX_BODIES : step->kind == STEP_PRODUCT ? BODY_QUERY : step->kind == STEP_MAP;
 }
 
 bool step_varies(const Step *step) {
-    Ex *bodies[3];
+    Ex *bodies[MAX_BODIES];
     const int count = step_bodies((Step *)step, bodies);
     bool varies = count && step->writes.at[0]->limit;
     for (int i = 0; i < count; i++) varies |= (*bodies[i])->has_size;
@@ -83,9 +85,33 @@ double inner_trips(const Step *step, Ex e) {
     return trips;
 }
 
+int row_beside(const Step *step, Ex e, int64_t length) {
+    if (step->kind != STEP_MAP || length < SHORTEST_ROW || length > LONGEST_ROW) return -1;
+    int place = step->rank - 1;
+    while (place >= 0 && (ex_extent(step->variables[place]) != length || ex_uses(e, step->variables[place]))) place--;
+    return place;
+}
+
+int row_variable(Pool *pool, const Step *step) {
+    const ExList nodes =
+        step->kind == STEP_MAP && step->value->has_reduce ? ex_nodes(pool, 1, &step->value) : (ExList){};
+    int found = -1;
+    int64_t most = 0; // the points that would each compute such a reduction
+    FOR_EACH (node, nodes) {
+        const Ex e = *node;
+        if (e->op != EX_REDUCE || e->count != 2 || inner_trips(step, e) > 1 || ex_extent(e->args[1]) <= most) continue;
+        const int place = row_beside(step, e, ex_extent(e->args[1]));
+        if (place < 0) continue;
+        found = place;
+        most = ex_extent(e->args[1]);
+    }
+    return found;
+}
+
 bool product_is_thin(const Step *step) {
     const Ex *b = step->product.b_variables;
-    return ex_extent(b[B_GROUP]) > 1 && ex_extent(b[B_CHANNEL]) <= 2 && ex_extent(b[B_COLUMN]) <= 4;
+    return step->kind != STEP_ATTENTION && ex_extent(b[B_GROUP]) > 1 && ex_extent(b[B_CHANNEL]) <= 2 &&
+           ex_extent(b[B_COLUMN]) <= 4;
 }
 
 Ex product_as_reduction(const Step *step) {

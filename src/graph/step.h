@@ -21,6 +21,7 @@ struct Buffer {
     bool bounded;              // BUFFER_INPUT: the memory may be shorter than `length`; only what is there is read
     Ex limit;                  // null, or the elements that an input's or output's memory has in this run
     bool kept;                 // it is written whether or not anything loads it, as a size or a check must be
+    Buffer *softmax_of;        // null, or the scores that it is the softmax of, along the last axis
     int overflow_fault;        // if not 0, float32 narrowed to float16: the fault for a finite value that does not fit
 };
 
@@ -54,7 +55,7 @@ typedef struct {
     int overflow_fault; // as in Buffer, for operands that are narrowed on their way in
 } Product;
 
-typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS, STEP_BUNDLE, STEP_PLUGIN } StepKind;
+typedef enum { STEP_MAP, STEP_PRODUCT, STEP_TOP_K, STEP_NMS, STEP_BUNDLE, STEP_PLUGIN, STEP_ATTENTION } StepKind;
 
 typedef VECTOR(Buffer *) Buffers;
 
@@ -77,6 +78,11 @@ typedef struct Step {
     Ex index[MAX_RANK]; // the position in the output, an index an axis
     Ex address;         // the same, flat; set in a plan
     Product product;
+
+    // STEP_ATTENTION, on a GPU: a product of one tap whose `a` goes through a softmax along its channels, the keys. The
+    // accumulator in that `a` is the sum of `scores`, whose groups, rows and columns are its groups, rows and channels.
+    Product scores;
+    bool zeroes_nan; // a row of that softmax that is NaN, as it is where all keys are masked, counts as 0
 
     // In a plan, every buffer that the step reads, once, and what it writes. TopK and NMS list their operands by
     // position instead, never null; ops/selection.h gives their meaning and that of `settings`. So does a plugin, whose
@@ -106,14 +112,27 @@ bool step_hides(const Step *step, const Buffer *buffer);
 // Such as "map" or "product".
 const char *step_kind_name(const Step *step);
 
-// The expressions of a map or product that may load: `value`, and a product's two operands. Returns how many there are.
-int step_bodies(Step *step, Ex *bodies[3]);
+// Whether its value is a function of the sum of `product`.
+static inline bool step_multiplies(const Step *step) {
+    return step->kind == STEP_PRODUCT || step->kind == STEP_ATTENTION;
+}
+
+// The expressions of a step that may load, as far as it has them. Returns how many there are.
+enum { BODY_VALUE, BODY_A, BODY_B, BODY_QUERY, BODY_KEY, MAX_BODIES };
+int step_bodies(Step *step, Ex *bodies[MAX_BODIES]);
 
 // Whether a map or product depends on a size that varies.
 bool step_varies(const Step *step);
 
 // The trips of the reductions' loops that `e`, a part of the step's value, stands in.
 double inner_trips(const Step *step, Ex e);
+
+// A row map, such as a norm or a softmax, has a long reduction along one of its own variables. The threads of a row
+// share that, so it is computed once. Gives the variable's place, or -1.
+enum { SHORTEST_ROW = 33, LONGEST_ROW = 4096 };
+int row_variable(Pool *pool, const Step *step);
+// The place of a map's variable of `length` values that `e` does not depend on, if rows may be that long; else -1.
+int row_beside(const Step *step, Ex e, int64_t length);
 
 // Whether each group of a product has so few channels and columns that it is better looped over than multiplied as
 // matrices, as in a depthwise convolution. Its tensors are then laid out with the groups innermost.

@@ -1,13 +1,16 @@
 // Fusion by composing index expressions. Steps are decided from last to first, so when a step's turn comes, the kernels
 // that load its output are final. A map is then either substituted into all of them or kept; a product takes over the
 // one map that uses it, as its epilogue, if that map reads each of its elements exactly once.
+#include <math.h>
+
 #include "plan/stages.h"
 
 enum {
-    MAX_NODES = 1500,   // in one expression: bounds compile time, and keeps fusion linear in the graph
-    MAX_DEPTH = 200,    //
-    SHORT_LOOP = 32,    // a longer reduction needs many threads, so it may not end up inside another loop
-    COLUMNS_A_TILE = 64 // a product computes its operand again for about this many columns
+    MAX_NODES = 1500,    // in one expression: bounds compile time, and keeps fusion linear in the graph
+    MAX_DEPTH = 200,     //
+    SHORT_LOOP = 32,     // a longer reduction needs many threads, so it may not end up inside another loop
+    COLUMNS_A_TILE = 64, // a product computes its operand again for about this many columns
+    QUERIES_A_TILE = 16, // and attention its keys for about this many queries
 };
 
 // What keeping a step costs, in scalar operations: for each element stored and loaded, and on a GPU for the launch.
@@ -18,6 +21,7 @@ typedef struct {
     Steps users;   // the kept steps that read it
     size_t latest; // the place, from 1, of the last product or reduction that it depends on
     bool follows;  // it is that step's output or an elementwise function of it, and so belongs in that step's kernel
+    int64_t row;   // on a GPU: the length of that reduction, if it is one that a row map can share; else 0
 } Facts;
 
 typedef struct {
@@ -52,18 +56,30 @@ static bool pairs_off(const Step *step, Ex load, int64_t *factors) {
     return place == buffer->length && step->writes.at[0]->length == buffer->length;
 }
 
+static int64_t row_of(Fuser *f, const Step *step) {
+    const ExList nodes = f->plan->options.gpu ? ex_nodes(f->scratch, 1, &step->value) : (ExList){};
+    int64_t length = 0;
+    FOR_EACH (node, nodes) {
+        if ((*node)->op != EX_REDUCE) continue;
+        if (length || (*node)->count != 2) return 0;
+        length = ex_extent((*node)->args[1]);
+    }
+    return length >= SHORTEST_ROW && length <= LONGEST_ROW ? length : 0;
+}
+
 static void find_followers(Fuser *f, Step *step, size_t place) {
     if (step->kind != STEP_MAP || step->value->has_reduce) {
-        FOR_EACH (buffer, step->writes)
-            *facts_of(f, *buffer) =
-                (Facts){.latest = place, .follows = step->kind == STEP_MAP || step->kind == STEP_PRODUCT};
+        const bool map = step->kind == STEP_MAP;
+        const Facts facts = {
+            .latest = place, .follows = map || step_multiplies(step), .row = map ? row_of(f, step) : 0};
+        FOR_EACH (buffer, step->writes) *facts_of(f, *buffer) = facts;
         return;
     }
     Facts *facts = facts_of(f, step->writes.at[0]);
     const ExList loads = loads_of(f->scratch, step->value);
     FOR_EACH (load, loads) {
         const Facts *source = facts_of(f, (*load)->buffer);
-        if (source->latest > facts->latest) *facts = (Facts){.latest = source->latest};
+        if (source->latest > facts->latest) *facts = (Facts){.latest = source->latest, .row = source->row};
         int64_t factors[MAX_RANK];
         facts->follows |= source->latest == facts->latest && source->follows && pairs_off(step, *load, factors);
     }
@@ -97,10 +113,17 @@ static Weight weigh(Fuser *f, const Step *step) {
 }
 
 // How often `load`, in body number `body` of `user`, is evaluated.
-static double evaluations(const Step *user, int body, Ex load) {
+static double evaluations(Fuser *f, const Step *user, int body, Ex load) {
     double count = 0;
-    if (body == 0) {
-        count = (double)points_of(user->rank, user->variables) * inner_trips(user, load);
+    if (body == BODY_VALUE) {
+        const double trips = inner_trips(user, load);
+        const int64_t row = trips > 1 ? (int64_t)fmin(trips, INT32_MAX) : facts_of(f, load->buffer)->row;
+        count = (double)points_of(user->rank, user->variables) * trips;
+        if (f->plan->options.gpu && row_beside(user, load, row) >= 0) count /= (double)row;
+    } else if (body >= BODY_QUERY) {
+        const Product *scores = &user->scores;
+        count = (double)points_of(PRODUCT_RANK, body == BODY_QUERY ? scores->a_variables : scores->b_variables);
+        if (body == BODY_KEY) count *= (double)ceil_div(ex_extent(scores->a_variables[A_X]), QUERIES_A_TILE);
     } else {
         const Ex *b = user->product.b_variables;
         const double taps = (double)points_of(2, b + B_TAP_Y);
@@ -117,11 +140,12 @@ static double evaluations(const Step *user, int body, Ex load) {
 }
 
 // Whether a map that computes may stand in place of `load` at all.
-static bool fits(const Step *step, Weight weight, bool follows, const Step *user, int body, Ex load) {
+static bool fits(const Step *step, Weight weight, const Facts *facts, const Step *user, int body, Ex load) {
     int64_t factors[MAX_RANK];
-    if (body == 2 || (step->value->has_reduce && user->kind != STEP_MAP)) return false;
+    if (body == BODY_B || (step->value->has_reduce && user->kind != STEP_MAP)) return false;
     if (weight.longest_loop > SHORT_LOOP && inner_trips(user, load) > 1) return false;
-    return !follows || pairs_off(user, load, factors);
+    if (!facts->follows || step->value->has_reduce) return true;
+    return row_beside(user, load, facts->row) >= 0 || pairs_off(user, load, factors);
 }
 
 static bool should_inline(Fuser *f, const Step *step) {
@@ -132,9 +156,11 @@ static bool should_inline(Fuser *f, const Step *step) {
     const bool view = is_view(step->value);
     const bool follows = facts->follows && !step->value->has_reduce;
     if (!view && follows && facts->users.count > 1) return false;
+    // What a norm or a softmax still has to do belongs in one kernel with its statistics.
+    if (!view && facts->row && (facts->users.count > 1 || facts->users.at[0]->kind != STEP_MAP)) return false;
     double evaluated = 0;
     FOR_EACH (user, facts->users) {
-        Ex *bodies[3];
+        Ex *bodies[MAX_BODIES];
         const int count = step_bodies(*user, bodies);
         if (!count) return false;
         for (int body = 0; body < count; body++) {
@@ -142,9 +168,9 @@ static bool should_inline(Fuser *f, const Step *step) {
             size_t size = nodes.count;
             FOR_EACH (node, nodes) {
                 if ((*node)->op != EX_LOAD || (*node)->buffer != out) continue;
-                if (!view && !fits(step, weight, follows, *user, body, *node)) return false;
+                if (!view && !fits(step, weight, facts, *user, body, *node)) return false;
                 size += weight.nodes;
-                evaluated += view ? 0 : evaluations(*user, body, *node);
+                evaluated += view ? 0 : evaluations(f, *user, body, *node);
                 if (size > MAX_NODES || (*bodies[body])->depth + step->value->depth > MAX_DEPTH) return false;
             }
         }
@@ -158,7 +184,7 @@ static bool should_inline(Fuser *f, const Step *step) {
 // Records `user` as a reader of every buffer that `source` loads.
 static void note_reads(Fuser *f, Step *user, Step *source) {
     Buffers read = source->reads;
-    Ex *bodies[3];
+    Ex *bodies[MAX_BODIES];
     for (int body = step_bodies(source, bodies) - 1; body >= 0; body--) {
         const ExList loads = loads_of(f->scratch, *bodies[body]);
         FOR_EACH (load, loads) PUSH(f->scratch, read, (*load)->buffer);
@@ -175,7 +201,7 @@ static void note_reads(Fuser *f, Step *user, Step *source) {
 // The loads of `buffer` in all of a step's expressions.
 static ExList loads_from(Fuser *f, Step *step, const Buffer *buffer) {
     ExList found = {};
-    Ex *bodies[3];
+    Ex *bodies[MAX_BODIES];
     for (int body = step_bodies(step, bodies) - 1; body >= 0; body--) {
         const ExList loads = loads_of(f->scratch, *bodies[body]);
         FOR_EACH (load, loads)
@@ -199,33 +225,14 @@ static Ex substitute_load(void *context, Ex e) {
     return ex_substitute(step->value, step->rank, step->variables, e->args);
 }
 
-// Whether the step's variables are its output's index, as they are for every map but a lowered product.
-static bool is_indexed_plainly(const Step *step) {
-    bool plain = step->kind == STEP_MAP && step->rank == step->writes.at[0]->rank;
-    for (int i = 0; plain && i < step->rank; i++) plain = step->index[i] == step->variables[i];
-    return plain;
-}
-
 static bool try_inlining(Fuser *f, Step *step) {
     if (!is_indexed_plainly(step) || !should_inline(f, step)) return false;
     FOR_EACH (user, facts_of(f, step->writes.at[0])->users) {
-        Ex *bodies[3];
-        for (int body = step_bodies(*user, bodies) - 1; body >= 0; body--)
-            *bodies[body] = ex_rewrite(*bodies[body], substitute_load, step);
+        rewrite_step(*user, substitute_load, step);
         note_reads(f, *user, step);
         step_absorb(f->plan->pool, *user, step);
     }
     return true;
-}
-
-typedef struct {
-    const Buffer *buffer;
-    Ex value;
-} Replacement;
-
-static Ex replace_load(void *context, Ex e) {
-    const Replacement *replacement = context;
-    return e->op == EX_LOAD && e->buffer == replacement->buffer ? replacement->value : e;
 }
 
 // Such a map may have points that read nothing of a product, and lie beyond its limits.
@@ -241,7 +248,7 @@ static bool chooses_by_size(Fuser *f, Ex value) {
 static bool try_absorbing(Fuser *f, Step *step) {
     const Buffer *out = step->writes.at[0];
     const Steps users = facts_of(f, out)->users;
-    if (step->kind != STEP_PRODUCT || users.count != 1) return false;
+    if (!step_multiplies(step) || users.count != 1) return false;
     Step *user = users.at[0];
     const ExList loads = loads_from(f, user, out);
     int64_t factors[MAX_RANK];
@@ -259,7 +266,7 @@ static bool try_absorbing(Fuser *f, Step *step) {
     }
     Step fused = *step;
     fused.writes = user->writes;
-    fused.value = ex_rewrite(user->value, replace_load, &(Replacement){out, step->value});
+    fused.value = replace_load(user->value, loads.at[0], step->value);
     fused.value = ex_substitute(fused.value, user->rank, user->variables, inverse);
     for (int axis = 0; axis < user->writes.at[0]->rank; axis++)
         fused.index[axis] = ex_substitute(user->index[axis], user->rank, user->variables, inverse);
@@ -299,12 +306,7 @@ void plan_fuse(Plan *plan) {
         renew_scratch(&f);
         if (!decide(&f, steps[i])) steps[i] = nullptr;
     }
-    size_t kept = 0;
-    for (size_t i = 0; i < plan->steps.count; i++) {
-        if (!steps[i]) continue;
-        step_list_reads(plan->pool, steps[i]);
-        steps[kept++] = steps[i];
-    }
-    plan->steps.count = kept;
+    plan_drop_null_steps(plan);
+    FOR_EACH (step, plan->steps) step_list_reads(plan->pool, *step);
     pool_destroy(pool);
 }

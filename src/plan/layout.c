@@ -67,6 +67,13 @@ static void make_wishes(Layouts *layouts, const Step *step) {
         // The executors pack the constant weights of other products themselves.
         wish_for_loads(layouts, p->b, p->b_variables[thin ? B_GROUP : B_CHANNEL], PRODUCT_WISH, thin);
         wish_for_loads(layouts, step->value, product_inner_variable(step), WISH, true);
+    } else if (step->kind == STEP_ATTENTION) {
+        const Product *p = &step->product, *scores = &step->scores;
+        wish_for_loads(layouts, scores->a, scores->a_variables[A_CHANNEL], PRODUCT_WISH, true);
+        wish_for_loads(layouts, scores->b, scores->b_variables[B_CHANNEL], PRODUCT_WISH, true);
+        wish_for_loads(layouts, p->b, p->b_variables[B_COLUMN], PRODUCT_WISH, true);
+        wish_for_loads(layouts, p->a, p->a_variables[A_CHANNEL], WISH, true);
+        wish_for_loads(layouts, step->value, product_inner_variable(step), WISH, true);
     } else if (step->kind != STEP_MAP) {
         FOR_EACH (buffer, step->reads) *choice_of(layouts, *buffer) = (Choice){(*buffer)->rank - 1, FIXED};
         FOR_EACH (buffer, step->writes) *choice_of(layouts, *buffer) = (Choice){(*buffer)->rank - 1, FIXED};
@@ -81,7 +88,7 @@ static void make_wishes(Layouts *layouts, const Step *step) {
 
 // A map follows the largest tensor that it reads.
 static void let_writer_choose(Layouts *layouts, const Step *step) {
-    Ex inner = step->kind == STEP_PRODUCT ? product_inner_variable(step) : nullptr;
+    Ex inner = step_multiplies(step) ? product_inner_variable(step) : nullptr;
     if (step->kind == STEP_MAP) {
         Ex largest = nullptr;
         const ExList loads = loads_of(layouts->choices.pool, step->value);
@@ -136,10 +143,8 @@ static Ex flatten_load(void *, Ex e) {
 }
 
 static void flatten_step(Layouts *layouts, Step *step) {
-    Ex *bodies[3];
-    const int count = step_bodies(step, bodies);
-    if (!count) return;
-    for (int body = 0; body < count; body++) *bodies[body] = ex_rewrite(*bodies[body], flatten_load, nullptr);
+    if (!step_bodies(step, (Ex *[MAX_BODIES]){})) return;
+    rewrite_step(step, flatten_load, nullptr);
     const Buffer *out = step->writes.at[0];
     step->address = address_of(layouts->plan->exprs, out, step->index);
     const Ex inner = step->kind == STEP_MAP ? innermost_variable(layouts, step, out, step->index) : nullptr;

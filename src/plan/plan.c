@@ -1,38 +1,6 @@
 // From a graph to a plan: the stages of stages.h, and the plan as text.
 #include "plan/stages.h"
 
-ExList loads_of(Pool *pool, Ex e) {
-    ExList nodes = ex_nodes(pool, 1, &e);
-    size_t count = 0;
-    FOR_EACH (node, nodes)
-        if ((*node)->op == EX_LOAD) nodes.at[count++] = *node;
-    nodes.count = count;
-    return nodes;
-}
-
-static void list_reads_of(Pool *pool, Table *seen, Step *step, Ex e) {
-    const ExList nodes = ex_nodes(seen->pool, 1, &e);
-    FOR_EACH (each, nodes) {
-        const Ex node = *each;
-        if ((node->op != EX_LOAD && node->op != EX_SIZE) || table_get(seen, node->buffer)) continue;
-        table_set(seen, node->buffer, step);
-        PUSH(pool, step->reads, node->buffer);
-    }
-}
-
-void step_list_reads(Pool *pool, Step *step) {
-    Ex *bodies[3];
-    const int count = step_bodies(step, bodies);
-    if (!count) return;
-    Table seen = {pool_child(pool)};
-    step->reads = (Buffers){};
-    for (int body = 0; body < count; body++) list_reads_of(pool, &seen, step, *bodies[body]);
-    for (int i = 0; i < step->rank; i++) list_reads_of(pool, &seen, step, step->variables[i]);
-    for (int i = 0; i < step->writes.at[0]->rank; i++) list_reads_of(pool, &seen, step, step->index[i]);
-    list_reads_of(pool, &seen, step, step->writes.at[0]->limit);
-    pool_destroy(seen.pool);
-}
-
 static Ex size_as_load(void *, Ex e) {
     return e->op == EX_SIZE ? ex_clamp(ex_load(e->owner, e->buffer, 1, e->args), e->low, e->high) : e;
 }
@@ -40,11 +8,12 @@ static Ex size_as_load(void *, Ex e) {
 // The CPU executor computes every point within the bounds, so to it a size is data like any other.
 static void load_sizes(const Plan *plan) {
     FOR_EACH (step, plan->steps) {
-        Ex *bodies[4] = {[3] = &(*step)->address};
+        Ex *bodies[MAX_BODIES];
         const int count = step_bodies(*step, bodies);
-        for (int i = 0; count && i < 4; i++)
-            if ((i < count || i == 3) && (*bodies[i])->has_size)
-                *bodies[i] = ex_rewrite(*bodies[i], size_as_load, nullptr);
+        for (int i = 0; count && i <= count; i++) {
+            Ex *body = i < count ? bodies[i] : &(*step)->address;
+            if ((*body)->has_size) *body = ex_rewrite(*body, size_as_load, nullptr);
+        }
     }
 }
 
@@ -57,8 +26,15 @@ Status plan_create(Pool *pool, const Graph *graph, PlanOptions options, Plan **p
     Plan *made = NEW(pool, Plan);
     *made = (Plan){pool, exprs_create(pool), options};
     TRY(plan_lower(made, graph));
-    if (options.gpu) plan_join_products(made);
+    if (options.gpu) {
+        plan_find_attention(made);
+        plan_join_products(made);
+    }
     plan_fuse(made);
+    if (options.gpu) {
+        plan_join_projections(made);
+        plan_split_products(made);
+    }
     plan_choose_types(made);
     plan_lay_out(made);
     if (options.gpu) {
@@ -90,8 +66,8 @@ static void print_buffers(Text *text, const char *title, Buffers buffers) {
 }
 
 static void print_expressions(Text *text, Step *step) {
-    static const char *const names[] = {"value", "a", "b"};
-    Ex *bodies[3];
+    static const char *const names[] = {"value", "a", "b", "query", "key"};
+    Ex *bodies[MAX_BODIES];
     const int count = step_bodies(step, bodies);
     if (count) text_append(text, "  address = %s\n", ex_text(text->pool, step->address));
     for (int i = 0; i < count; i++) text_append(text, "  %s = %s\n", names[i], ex_text(text->pool, *bodies[i]));

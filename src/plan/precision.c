@@ -14,7 +14,8 @@ enum { SCAN_PART = 1U << 15U, SCAN_LANES = 16 };
 
 typedef struct {
     bool operand;   // a product multiplies its elements as they are
-    bool kept_wide; // some other step makes a wide tensor of it
+    bool kept_wide; // some other step makes a wide tensor of it, or takes its statistics
+    bool leads_out; // and does so by other means than adding it to a product, as a residual connection does
     bool opaque;    // TopK, NMS or a plugin reads it
 } Uses;
 
@@ -59,31 +60,45 @@ static bool constants_fit_half(const Plan *plan, const Step *step, Pool *pool) {
     return step->product.b->op != EX_CONSTANT || !(fabs(step->product.b->real) > LARGEST_HALF);
 }
 
-static void note_uses(Table *uses, Ex e, bool operand, bool narrow_result) {
-    if (operand && e->op == EX_SELECT && !e->args[0]->has_load) {
-        note_uses(uses, e->args[1], true, narrow_result);
-        note_uses(uses, e->args[2], true, narrow_result);
+// `operand` is what a load that is all of `e` gets, and `other` what the rest do.
+static void note_uses(Table *uses, Ex e, Uses operand, Uses other) {
+    if (operand.operand && e->op == EX_SELECT && !e->args[0]->has_load) {
+        note_uses(uses, e->args[1], operand, other);
+        note_uses(uses, e->args[2], operand, other);
         return;
     }
     const ExList loads = loads_of(uses->pool, e);
     FOR_EACH (load, loads) {
         Uses *found = uses_of(uses, (*load)->buffer);
-        found->operand |= operand && *load == e;
-        found->kept_wide |= !(operand && *load == e) && !narrow_result;
+        const Uses more = *load == e ? operand : other;
+        found->operand |= more.operand;
+        found->kept_wide |= more.kept_wide;
+        found->leads_out |= more.leads_out;
+    }
+}
+
+static void note_step(Table *uses, Step *step) {
+    Ex *bodies[MAX_BODIES];
+    const int count = step_bodies(step, bodies);
+    const bool wide = step->writes.at[0]->type != STOKER_FLOAT16;
+    for (int body = 0; body < count; body++) {
+        const bool scores = step->kind == STEP_ATTENTION && body == BODY_A;
+        const bool kept = wide || scores || row_variable(uses->pool, step) >= 0;
+        const Uses other = {.kept_wide = kept, .leads_out = kept && !(body == BODY_VALUE && step_multiplies(step))};
+        const bool operand = body != BODY_VALUE && !scores && step->product.type == STOKER_FLOAT16;
+        note_uses(uses, *bodies[body], operand ? (Uses){.operand = true} : other, other);
     }
 }
 
 static void narrow_step(Plan *plan, Table *uses, Step *step) {
-    Ex *bodies[3];
-    const int count = step_bodies(step, bodies);
-    if (!count) {
+    if (!step_bodies(step, (Ex *[MAX_BODIES]){})) {
         FOR_EACH (buffer, step->reads) *uses_of(uses, *buffer) = (Uses){.kept_wide = true, .opaque = true};
         return;
     }
     Buffer *out = step->writes.at[0];
     const Uses use = *uses_of(uses, out);
-    const bool product = step->kind == STEP_PRODUCT;
-    const bool narrow = !use.opaque && (product ? use.operand || !use.kept_wide : use.operand && !use.kept_wide);
+    const bool product = step_multiplies(step);
+    const bool narrow = !use.opaque && (product ? use.operand || !use.kept_wide : use.operand && !use.leads_out);
     if (narrow && out->role == BUFFER_ARENA && out->type == STOKER_FLOAT32) {
         out->type = STOKER_FLOAT16;
         out->overflow_fault = overflow_fault(plan, step);
@@ -92,8 +107,7 @@ static void narrow_step(Plan *plan, Table *uses, Step *step) {
         step->product.type = STOKER_FLOAT16;
         step->product.overflow_fault = overflow_fault(plan, step);
     }
-    for (int body = 0; body < count; body++)
-        note_uses(uses, *bodies[body], body > 0 && step->product.type == STOKER_FLOAT16, out->type == STOKER_FLOAT16);
+    note_step(uses, step);
 }
 
 // A plugin gets the types that the file has.

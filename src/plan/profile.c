@@ -58,12 +58,15 @@ static Unit unit_of(const Plan *plan, const Step *step) {
 }
 
 static void count_step(Counter *c, Step *step) {
-    Ex *bodies[3];
+    Ex *bodies[MAX_BODIES];
     const int count = step_bodies(step, bodies);
-    const Unit unit = step->kind == STEP_PRODUCT ? unit_of(c->plan, step) : UNIT_SCALAR;
+    const Unit unit = step_multiplies(step) ? unit_of(c->plan, step) : UNIT_SCALAR;
     for (int i = 0; i < count; i++)
-        count_body(c, *bodies[i], i == 2 && unit == UNIT_FP16 ? STOKER_FLOAT16 : STOKER_NO_TYPE);
-    if (step->kind == STEP_PRODUCT)
+        count_body(c, *bodies[i], i == BODY_B && unit == UNIT_FP16 ? STOKER_FLOAT16 : STOKER_NO_TYPE);
+    if (step->kind == STEP_ATTENTION)
+        c->work.operations[unit] +=
+            2 * points(c, PRODUCT_RANK, step->product.a_variables) * points(c, 1, step->scores.b_variables + B_CHANNEL);
+    if (step_multiplies(step))
         c->work.operations[unit] +=
             2 * points(c, step->rank, step->variables) * points(c, 3, step->product.b_variables + B_TAP_Y);
     FOR_EACH (stage, step->stages) count_step(c, *stage);

@@ -112,13 +112,6 @@ static bool has_digits(const Step *map) {
     return map->address->low == 0;
 }
 
-static bool has_check(Pool *pool, Ex e) {
-    const ExList nodes = ex_nodes(pool, 1, &e);
-    FOR_EACH (node, nodes)
-        if ((*node)->op == EX_CHECK) return true;
-    return false;
-}
-
 void plan_split_reductions(Plan *plan) {
     Splitter s = {plan, pool_child(plan->pool)};
     for (size_t i = 0; i < plan->steps.count; i++) {
@@ -130,15 +123,13 @@ void plan_split_reductions(Plan *plan) {
         if (s.most_parts) {
             step_list_reads(plan->pool, step);
             const bool light = s.most_parts <= FEW_PARTS && step->reads.count == 1;
-            if (light && has_digits(step) && !has_check(s.scratch, step->value)) reader = small_reader(plan, i);
+            if (light && has_digits(step) && !has_op(s.scratch, step->value, EX_CHECK)) reader = small_reader(plan, i);
         }
         if (!reader) {
             PUSH(plan->pool, s.steps, step);
             continue;
         }
-        Ex *bodies[3];
-        for (int body = step_bodies(reader, bodies) - 1; body >= 0; body--)
-            *bodies[body] = ex_rewrite(*bodies[body], inline_load, step);
+        rewrite_step(reader, inline_load, step);
         step_list_reads(plan->pool, reader);
         step_absorb(plan->pool, reader, step);
     }

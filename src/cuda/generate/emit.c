@@ -243,13 +243,15 @@ static Lanes emit_reduction(Emitter *emitter, Ex e) {
         text_append(code, "    for (%s = 0; %s < %s; %s++)\n", name, name, emit(emitter, ex_limit(variable))[0], name);
     }
     text_append(code, "    {\n");
-    for (int lane = 0; lane < lanes; lane++) {
+    // A row's reduction takes in the lanes too.
+    const int terms = across && e->count > 2 ? emitter->lanes : lanes;
+    for (int lane = 0; lane < terms; lane++) {
         const char *term = emit_lane(emitter, e->args[0], lane);
-        if (across)
-            text_append(code, "    %s = %s;\n", result[lane], term);
+        const char *into = result[lane];
+        if (across && lane < lanes)
+            text_append(code, "    %s = %s;\n", into, term);
         else
-            text_append(code, "    %s = %s::of<%s>(%s, %s);\n", result[lane], names[e->integer], type, result[lane],
-                        term);
+            text_append(code, "    %s = %s::of<%s>(%s, %s);\n", into, names[e->integer], type, into, term);
     }
     text_append(code, "    }\n");
     forget_since(emitter, mark);

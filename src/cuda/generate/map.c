@@ -3,7 +3,7 @@
 
 enum {
     MAX_UNROLLED_NODES = 6000, // operations in a kernel's text, over all lanes and repeats
-    PLAIN_CANDIDATES = 6,      // with no reduction there is little to choose
+    PLAIN_CANDIDATES = 6,      // with no reduction, or only a row's, there is little to choose
 };
 
 typedef struct {
@@ -12,6 +12,33 @@ typedef struct {
     Emitter *emitter;
     int64_t room; // for unrolling
 } Loops;
+
+// In a row map: the vector that this thread has in a repeat, which may lie past the row's end.
+static Ex row_vector(const Loops *loops, int repeat) {
+    return ex_plus(loops->emitter->across, (int64_t)repeat * loops->mapping->sharers);
+}
+
+static int64_t row_vectors(const Loops *loops) {
+    return ex_extent(loops->step->variables[loops->mapping->vector]) / loops->mapping->lanes;
+}
+
+// Threads past the end repeat the last vector.
+static Ex row_position(const Loops *loops, int repeat) {
+    const Ex vector = ex_clamp(row_vector(loops, repeat), 0, row_vectors(loops) - 1);
+    return ex_add(ex_times(vector, loops->mapping->lanes), loops->emitter->lane);
+}
+
+static Ex reduce_row(const Loops *loops, Ex e) {
+    const Reduction how = (Reduction)e->integer;
+    Ex result = nullptr;
+    for (int repeat = 0; repeat < loops->mapping->repeats; repeat++) {
+        const Ex term = ex_select(ex_within(row_vector(loops, repeat), row_vectors(loops)),
+                                  ex_substitute(e->args[0], 1, e->args + 1, (Ex[]){row_position(loops, repeat)}),
+                                  ex_identity(e->owner, how, e->kind));
+        result = result ? ex_combine(how, result, term) : term;
+    }
+    return ex_reduce(how, result, 2, (Ex[]){loops->emitter->across, loops->emitter->lane});
+}
 
 // The reduction's body at its trip number `trip`, or what changes nothing if there is no such trip.
 // With `compact`, trips are numbered within the limits and not within the bounds.
@@ -32,7 +59,9 @@ static Ex shape_loop(void *context, Ex e) {
     Loops *loops = context;
     if (e->op != EX_REDUCE) return e;
     const Reduction how = (Reduction)e->integer;
-    const bool shared = loops->mapping->sharers > 1 && is_shareable(loops->step, e);
+    const Ex row = loops->mapping->by_rows ? loops->step->variables[loops->mapping->vector] : nullptr;
+    const bool shared = loops->mapping->sharers > 1 && is_shareable(loops->step, e) && !ex_uses(e, row);
+    if (shared && row && e->count == 2 && ex_extent(e->args[1]) == ex_extent(row)) return reduce_row(loops, e);
     const int64_t sharers = shared ? loops->mapping->sharers : 1,
                   trips = ceil_div(points_of(e->count - 1, e->args + 1), sharers);
     const Ex first = shared ? loops->emitter->across : ex_integer(e->owner, 0);
@@ -74,7 +103,8 @@ static Ex locate_thread(Emitter *emitter, const Step *step, const Mapping *mappi
     for (int i = 0; i < step->rank; i++) {
         steps[i] =
             (int64_t)(i == mapping->vector ? mapping->lanes : 1) * (i == mapping->repeated ? mapping->repeats : 1);
-        extents[i] = ex_divide_up(ex_limit(step->variables[i]), steps[i]);
+        extents[i] = mapping->by_rows && i == mapping->vector ? ex_like(block, 1)
+                                                              : ex_divide_up(ex_limit(step->variables[i]), steps[i]);
     }
     const Ex points = ex_product(block->owner, step->rank, extents);
     if (!mapping->staged) emitter->source->live_blocks = ex_divide_up(points, per_block);
@@ -92,14 +122,14 @@ static Ex locate_thread(Emitter *emitter, const Step *step, const Mapping *mappi
         index[i] = ex_times(emit_input(emitter, extents[i]->high, emit(emitter, index[i])[0]), steps[i]);
         if (i == mapping->vector) index[i] = ex_add(index[i], emitter->lane);
     }
-    return ex_and(inside, ex_not(emitter->across));
+    return mapping->by_rows ? inside : ex_and(inside, ex_not(emitter->across));
 }
 
 // A thread's lanes and repeats may pass a limit.
 static Ex within_limits(const Step *step, const Mapping *mapping, const Ex *index, Ex wanted) {
     for (int i = 0; i < step->rank; i++) {
-        const bool several =
-            (i == mapping->vector && mapping->lanes > 1) || (i == mapping->repeated && mapping->repeats > 1);
+        const bool several = (i == mapping->vector && (mapping->lanes > 1 || mapping->by_rows)) ||
+                             (i == mapping->repeated && mapping->repeats > 1);
         if (several && step->variables[i]->limit) wanted = ex_and(wanted, ex_less(index[i], step->variables[i]->limit));
     }
     return wanted;
@@ -113,12 +143,17 @@ void map_write(Source *source, const char *name, const Step *step, const Mapping
     Loops loops = {step, mapping, emitter, MAX_UNROLLED_NODES / (mapping->lanes * mapping->repeats)};
     const Ex value = ex_rewrite(step->value, shape_loop, &loops);
     for (int i = 0; i < mapping->repeats; i++) {
-        if (i) index[mapping->repeated] = ex_plus(index[mapping->repeated], 1);
+        if (mapping->by_rows)
+            index[mapping->vector] = row_position(&loops, i);
+        else if (i)
+            index[mapping->repeated] = ex_plus(index[mapping->repeated], 1);
         values[i] = ex_substitute(value, step->rank, step->variables, index);
         stored[i] = within_limits(step, mapping, index, wanted);
+        if (mapping->by_rows) stored[i] = ex_and(stored[i], ex_within(row_vector(&loops, i), row_vectors(&loops)));
         places[i] = stores_at(stores, step->rank, step->variables, index);
     }
-    emit_loads(emitter, values[0], true, mapping->constant_registers);
+    const int distinct = mapping->by_rows ? mapping->repeats : 1; // other repeats share their constants
+    for (int i = 0; i < distinct; i++) emit_loads(emitter, values[i], true, mapping->constant_registers / distinct);
     emit_store_addresses(emitter, &places[0]);
     const char *prepare = emitter_cut(emitter);
 
@@ -139,15 +174,16 @@ Status map_recipes(Plan *plan, const Target *target, const Step *step, size_t li
     Pool *pool = pool_child(plan->pool);
     Mappings mappings = mappings_of(pool, target, &map, 0);
     if (!mappings.count) return FAIL(STOKER_UNSUPPORTED, "node '%s' is too large for one kernel", step->name);
-    if (!map.value->has_reduce && limit > PLAIN_CANDIDATES) limit = PLAIN_CANDIDATES;
+    if ((!map.value->has_reduce || mappings.at->by_rows) && limit > PLAIN_CANDIDATES) limit = PLAIN_CANDIDATES;
     while (mappings.count && recipes->count < limit) {
         const Mapping m = mappings_take(&mappings);
         Source *source = source_start(plan);
         source_define(source, "RESIDENT_BLOCKS", 1);
         map_write(source, "Map", &map, &m, stores_of(&map));
         text_append(&source->body, "#include \"cuda/kernels/map.cuh\"\n");
-        const char *label = pool_format(pool, "map lanes %d@%d repeats %d sharers %dx%d threads %d", m.lanes, m.vector,
-                                        m.repeats, m.sharers, m.neighbours, m.threads);
+        const char *label =
+            pool_format(pool, "%s lanes %d@%d repeats %d sharers %dx%d threads %d", m.by_rows ? "rows" : "map", m.lanes,
+                        m.vector, m.repeats, m.sharers, m.neighbours, m.threads);
         PUSH(plan->pool, *recipes, source_finish(source, label, m.blocks, m.threads, mapping_shared_bytes(&m)));
     }
     pool_destroy(pool);

@@ -1,5 +1,6 @@
 // Maps on a GPU. A thread takes a vector of lanes along one variable and a few repeats along another, which then share
 // their loads, as the outputs of a depthwise convolution do. Long reductions are shared between threads.
+// In a row map those threads share the row's points too, and each reduces the elements that it then finishes.
 #pragma once
 
 #include "cuda/generate/emit.h"
@@ -16,6 +17,7 @@ typedef struct {
     int sharers, neighbours; // as in kernels/across.cuh
     int threads;
     int64_t blocks;
+    bool by_rows;           // lanes and repeats are both along the row, and the sharers take turns at its vectors
     bool staged;            // it is a stage of a bundle, whose first variable is the block's number
     int constant_registers; // for what is loaded before the wait
     double cost;            // in clock cycles

@@ -13,7 +13,9 @@ enum {
 };
 
 int64_t mapping_points(const Step *step, const Mapping *mapping) {
-    return points_of(step->rank, step->variables) / mapping->lanes / mapping->repeats;
+    const int64_t each =
+        mapping->by_rows ? ex_extent(step->variables[mapping->vector]) : (int64_t)mapping->lanes * mapping->repeats;
+    return points_of(step->rank, step->variables) / each;
 }
 
 size_t mapping_shared_bytes(const Mapping *m) {
@@ -89,6 +91,13 @@ static double sectors(double count, double bytes, double stride) {
     return fmin(count * ceil(bytes / 32), ceil((((count - 1) * stride) + bytes) / 32));
 }
 
+// Of the whole kernel, from what one thread does and the sectors that its warp moves.
+static double cycles(const Survey *survey, const Mapping *m, double instructions, double traffic, double loads) {
+    const double warps = ceil((double)m->blocks / survey->target->multiprocessors) * m->threads / WARP;
+    const double latency = (2 * instructions) + (400 * ceil(loads / 16));
+    return (warps * ((instructions / 4) + traffic + 8)) + (latency * ceil(warps / 32));
+}
+
 // In clock cycles.
 static double estimate(const Survey *survey, const Mapping *m) {
     const Step *step = survey->step;
@@ -122,9 +131,30 @@ static double estimate(const Survey *survey, const Mapping *m) {
     if (m->sharers > 1)
         instructions += survey->long_loops * ((points * 4 * log2(m->sharers)) + (group > WARP ? 60 : 0));
     loads += fmax(0, constants - m->constant_registers) / 2;
-    const double warps = ceil((double)m->blocks / survey->target->multiprocessors) * m->threads / WARP;
-    const double latency = (2 * instructions) + (400 * ceil(loads / 16));
-    return (warps * ((instructions / 4) + traffic + 8)) + (latency * ceil(warps / 32));
+    return cycles(survey, m, instructions, traffic, loads);
+}
+
+// Likewise. A reduction's loads are those of the thread's own points, so they are not counted again.
+static double estimate_rows(const Survey *survey, const Mapping *m) {
+    const Step *step = survey->step;
+    int fastest = step->rank - 1;
+    while (fastest > 0 && (fastest == m->vector || ex_extent(step->variables[fastest]) == 1)) fastest--;
+    const double length = (double)ex_extent(step->variables[m->vector]),
+                 sharing = fmin(m->sharers, (double)WARP / m->neighbours);
+    double instructions = 20 + (m->lanes * m->repeats * (survey->operations + (survey->long_operations / length)));
+    double traffic = 0;
+    FOR_EACH (access, survey->accesses) {
+        const double size = (double)stoker_type_size(access->buffer->type), along = (double)access->strides[m->vector];
+        if (access->in_long_loop || along == 0) continue;
+        const bool wide = along == size && kind_of(access->buffer->type) == FLOAT;
+        const double count = m->repeats * (wide ? 1 : m->lanes), bytes = wide ? size * m->lanes : size;
+        const double touched = fmin(sectors(sharing, bytes, along * m->lanes) * WARP / sharing,
+                                    sectors(WARP / sharing, bytes, (double)access->strides[fastest]) * sharing);
+        traffic += count * fmax(1, touched / 2);
+        instructions += 3 * count;
+    }
+    instructions += survey->long_loops * ((12 * log2(m->sharers)) + (m->sharers * m->neighbours > WARP ? 60 : 0));
+    return cycles(survey, m, instructions, traffic, 1);
 }
 
 static void consider(Survey *survey, Mapping m) {
@@ -135,7 +165,7 @@ static void consider(Survey *survey, Mapping m) {
     if (m.blocks > INT32_MAX || m.blocks * per_block < points) return;
     m.constant_registers =
         (int)min64(m.staged ? STAGE_CONSTANT_REGISTERS : CONSTANT_REGISTERS, BLOCK_CONSTANT_REGISTERS / m.threads);
-    m.cost = estimate(survey, &m);
+    m.cost = (m.by_rows ? estimate_rows : estimate)(survey, &m);
     PUSH(survey->pool, survey->found, m);
 }
 
@@ -176,9 +206,26 @@ static void repeat_points(Survey *survey, int vector, int lanes) {
             share_loops(survey, (Mapping){vector, lanes, repeated, repeats});
 }
 
+static void share_rows(Survey *survey, int row, int lanes) {
+    const int64_t length = ex_extent(survey->step->variables[row]);
+    Mapping m = {row, lanes, row, .by_rows = true};
+    for (m.sharers = 2; length % lanes == 0 && m.sharers < 2 * length / lanes; m.sharers *= 2) {
+        m.repeats = (int)ceil_div(length / lanes, m.sharers);
+        for (m.neighbours = 1; m.repeats <= MAX_REPEATS && m.neighbours <= (lanes > 1 ? 1 : WARP); m.neighbours *= 2) {
+            m.threads = (int)max64((int64_t)m.sharers * m.neighbours, WARP);
+            do consider(survey, m);
+            while ((m.threads *= 2) <= 128 && m.threads / m.sharers <= mapping_points(survey->step, &m));
+        }
+    }
+}
+
 Mappings mappings_of(Pool *pool, const Target *target, const Step *step, int stage_threads) {
     Survey survey = {step, target, pool, stage_threads};
     survey_step(&survey);
+    const int row = stage_threads ? -1 : row_variable(pool, step);
+    for (int lanes = MAX_LANES; row >= 0 && lanes >= 1; lanes /= 2)
+        if (lanes == 1 || is_contiguous_somewhere(&survey, row)) share_rows(&survey, row, lanes);
+    if (survey.found.count) return survey.found;
     for (int vector = step->rank - 1; vector >= (stage_threads != 0); vector--)
         for (int lanes = MAX_LANES; lanes > 1 && is_contiguous_somewhere(&survey, vector); lanes /= 2)
             if (ex_extent(step->variables[vector]) % lanes == 0) repeat_points(&survey, vector, lanes);

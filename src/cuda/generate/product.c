@@ -4,14 +4,8 @@
 #include "cuda/generate/forms.h"
 
 enum {
-    FIRST_WITH_TF32 = 80,
     FEW_CHANNELS = 16, // with fewer, the other forms compete
     MAX_TAPS = 256,    // with more, only the unfolded form does
-    // Rounding errors do not average out in a short sum, and networks of thin layers magnify them. Such a product waits
-    // for memory anyway, so it gets more precision: corrected TF32, or float16 weights in two terms.
-    SHORT_TF32_SUM = 64,
-    SHORT_HALF_SUM = 32,
-    MAX_EXTENT = 1 << 30,
 };
 
 static bool has_constant_weights(Pool *pool, const Step *step) {
@@ -19,14 +13,6 @@ static bool has_constant_weights(Pool *pool, const Step *step) {
     FOR_EACH (node, nodes)
         if ((*node)->op == EX_LOAD && (*node)->buffer->role != BUFFER_CONSTANT) return false;
     return !step->product.b->has_size;
-}
-
-static bool fits_int_coordinates(const Step *step) {
-    bool fits = true;
-    for (int i = 0; i < PRODUCT_RANK; i++)
-        fits &= ex_extent(step->product.a_variables[i]) <= MAX_EXTENT &&
-                ex_extent(step->product.b_variables[i]) <= MAX_EXTENT;
-    return fits;
 }
 
 typedef struct {
@@ -73,10 +59,8 @@ Tilings product_tilings(Pool *pool, Plan *plan, const Target *target, const Step
     Problem common = {.span = span,
                       .element_bytes = (int)stoker_type_size(product->type),
                       .packed_weights = has_constant_weights(pool, step)};
-    if (product->type == STOKER_FLOAT32) {
-        common.exact = plan->options.precision == STOKER_PRECISION_EXACT || target->architecture < FIRST_WITH_TF32;
-        common.corrected = !common.exact && (few || taps * channels <= SHORT_TF32_SUM);
-    }
+    common.exact = multiplies_exactly(plan, target, step);
+    common.corrected = product->type == STOKER_FLOAT32 && !common.exact && (few || taps * channels <= SHORT_TF32_SUM);
     const ExList results = ex_nodes(pool, 1, &step->value);
     FOR_EACH (node, results) {
         common.output_loads += (*node)->op == EX_LOAD && (*node)->buffer->role != BUFFER_CONSTANT;

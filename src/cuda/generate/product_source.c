@@ -1,15 +1,9 @@
 // The source of a product: a tiling's sizes and the step's expressions, for kernels/product.cuh.
 #include "cuda/generate/forms.h"
+#include "cuda/generate/operands.h"
 #include "cuda/generate/product.h"
 
-// For what one granule of the input and one unit of the output load ahead.
-enum { INPUT_REGISTERS = 16, OUTPUT_REGISTERS = 32 };
-
-static int granule_lanes(const Step *step) { return GRANULE_BYTES / (int)stoker_type_size(step->product.type); }
-
-static Ex first_lane_times(const Emitter *emitter, Ex vector) {
-    return ex_add(ex_times(vector, emitter->lanes), emitter->lane);
-}
+enum { INPUT_REGISTERS = 16 }; // for what one granule of the input loads ahead
 
 // The input
 
@@ -20,23 +14,6 @@ static Ex input_granule(Emitter *emitter, const Step *step, const int64_t *exten
     for (int i = 0; i < PRODUCT_RANK; i++) index[i] = emit_input(emitter, extents[i], names[i]);
     index[A_CHANNEL] = first_lane_times(emitter, index[A_CHANNEL]);
     return zero_beyond(step->product.a, step->product.a_variables, index);
-}
-
-static bool can_copy(const Emitter *emitter, const Step *step, Ex granule) {
-    Fetch fetch;
-    return fetch_of(emitter, granule, &fetch) && fetch.wide && fetch.uniform && fetch.positional &&
-           fetch.type == step->product.type && (!fetch.fill || fetch.fill == ex_like(granule, 0));
-}
-
-// Ends a function that returns an operand's lanes as the product's elements.
-static void return_elements(Emitter *emitter, const Step *step, Ex value) {
-    const Lanes lanes = emit(emitter, value);
-    const int fault = step->product.overflow_fault;
-    if (fault) emitter->source->overflow_fault = fault;
-    text_append(&emitter->code, "    return Stored<Element, %d>::of({", emitter->lanes);
-    for (int i = 0; i < emitter->lanes; i++)
-        text_append(&emitter->code, "%s(%s), ", fault ? "m.overflow.watch" : "", lanes[i]);
-    text_append(&emitter->code, "});\n");
 }
 
 static void write_input(Source *source, const Step *step, const Tiling *t) {
@@ -56,7 +33,7 @@ static void write_input(Source *source, const Step *step, const Tiling *t) {
         const char *prepare = emitter_cut(emitter);
         emit_loads(emitter, granule, false, INPUT_REGISTERS);
         const char *fetch = emitter_cut(emitter);
-        return_elements(emitter, step, granule);
+        text_append(&emitter->code, "    return %s;\n", emit_elements(emitter, step, granule));
         text_append(&source->body,
                     "struct Input {%s\n"
                     "    METHOD void prepare(Memory &m, int group, int image, int y, int x, int granule) {%s    }\n"
@@ -143,7 +120,7 @@ static void write_weights(Source *source, const Step *step, const Tiling *t) {
         Emitter *emitter = emitter_start(source, (int)extents[ELEMENT]);
         for (int i = 0; i < ELEMENT; i++) at[i] = emit_input(emitter, extents[i], names[i]);
         at[ELEMENT] = emitter->lane;
-        return_elements(emitter, step, fragment_weight(step, t, at));
+        text_append(&emitter->code, "    return %s;\n", emit_elements(emitter, step, fragment_weight(step, t, at)));
         emitter_finish(emitter,
                        "auto compute_weights(Memory &m, int strip, int slice, int step, int piece, int thread)");
         return;
@@ -159,88 +136,50 @@ static void write_weights(Source *source, const Step *step, const Tiling *t) {
                 source_buffer(source, packed));
 }
 
-// The output
-
-static void write_output(Source *source, const Step *step, const Tiling *t, Stores stores) {
-    static const char *const names[] = {"group", "image", "y", "x", "vector"};
-    const Problem *p = t->problem;
-    Emitter *emitter = emitter_start(source, tiling_lanes(t));
-    const int64_t extents[] = {p->groups, p->images, round_up(p->output[0], t->tile[0]),
-                               round_up(p->output[1], t->tile[1]),
-                               t->column_blocks * tiling_columns(t) / emitter->lanes};
-    Ex index[PRODUCT_RANK];
-    for (int i = 0; i < PRODUCT_RANK; i++) index[i] = emit_input(emitter, extents[i], names[i]);
-    index[OUT_COLUMN] = first_lane_times(emitter, index[OUT_COLUMN]);
-    Ex wanted = emit_input(emitter, 2, "wanted");
-    for (int i = 0; i < PRODUCT_RANK; i++) wanted = ex_and(wanted, ex_inside(index[i], ex_limit(step->variables[i])));
-    stores = stores_at(stores, PRODUCT_RANK, step->variables, index);
-    const Ex value =
-        ex_substitute(product_value_of(step, emit_array(emitter, "sum")), PRODUCT_RANK, step->variables, index);
-
-    emit_loads(emitter, value, true, OUTPUT_REGISTERS);
-    emit_store_addresses(emitter, &stores);
-    const char *prepare = emitter_cut(emitter);
-    emit_loads(emitter, value, false, OUTPUT_REGISTERS);
-    const char *fetch = emitter_cut(emitter);
-    emit_stores(emitter, &stores, wanted, value);
-    text_append(
-        &source->body,
-        "struct Output {%s\n"
-        "    METHOD void prepare(Memory &m, int group, int image, int y, int x, int vector, int wanted) {%s    }\n"
-        "    METHOD void fetch(Memory &m) {%s    }\n"
-        "    METHOD void finish(Memory &m, const float (&sum)[LANES]) {%s    }\n};\n\n",
-        emitter->declarations.at, prepare, fetch, emitter->code.at);
-}
-
 // The whole
 
 static void define_sizes(Source *source, const Tiling *t) {
     const Problem *p = t->problem;
-    const struct {
-        const char *name;
-        int64_t value;
-    } sizes[] = {{"HAS_GROUPS", p->groups > 1},
-                 {"SUM_VARIES", p->step.product.b_variables[B_CHANNEL]->limit != nullptr},
-                 {"TAPS_Y", p->taps[0]},
-                 {"TAPS_X", p->taps[1]},
-                 {"STRIDE_Y", p->stride[0]},
-                 {"STRIDE_X", p->stride[1]},
-                 {"DILATION_Y", p->dilation[0]},
-                 {"DILATION_X", p->dilation[1]},
-                 {"IS_HALF", p->element_bytes == 2},
-                 {"IS_EXACT", p->exact},
-                 {"IS_CORRECTED", p->corrected},
-                 {"TILE_Y", t->tile[0]},
-                 {"TILE_X", t->tile[1]},
-                 {"PATCH_Y", t->patch[0]},
-                 {"PATCH_X", t->patch[1]},
-                 {"ROW_TILES", t->row_tiles},
-                 {"ROW_WARPS", t->row_warps},
-                 {"COLUMN_TILES", t->column_tiles},
-                 {"COLUMN_WARPS", t->column_warps},
-                 {"COLUMN_BLOCKS", t->column_blocks},
-                 {"CHANNEL_WARPS", t->channel_warps},
-                 {"TAP_WARPS", t->tap_warps},
-                 {"TAP_STEPS", t->tap_steps},
-                 {"CHUNKS", t->chunks},
-                 {"CHUNKS_AHEAD", t->chunks_ahead},
-                 {"UNROLLED_CHUNKS", t->unrolled_chunks},
-                 {"STEPS_ARE_UNROLLED", t->unrolled},
-                 {"RING", max64(t->ring, 1)},
-                 {"WEIGHTS_ARE_SHARED", !t->ring},
-                 {"WEIGHTS_ARE_PACKED", p->packed_weights},
-                 {"WEIGHTS_OFFSET", t->weights_offset},
-                 {"PIXEL_PITCH", t->pixel_pitch},
-                 {"ROW_PITCH", t->row_pitch},
-                 {"LANES", tiling_lanes(t)},
-                 {"OUTPUT_IS_EARLY", t->early_output},
-                 {"RESIDENT_BLOCKS", t->resident_blocks},
-                 {"HAS_TAIL", p->span != ANY_SPAN},
-                 {"IS_REPEATED", p->span == EVERYTHING}};
-    for (size_t i = 0; i < COUNT_OF(sizes); i++) source_define(source, sizes[i].name, sizes[i].value);
+    const Size sizes[] = {{"HAS_GROUPS", p->groups > 1},
+                          {"SUM_VARIES", p->step.product.b_variables[B_CHANNEL]->limit != nullptr},
+                          {"TAPS_Y", p->taps[0]},
+                          {"TAPS_X", p->taps[1]},
+                          {"STRIDE_Y", p->stride[0]},
+                          {"STRIDE_X", p->stride[1]},
+                          {"DILATION_Y", p->dilation[0]},
+                          {"DILATION_X", p->dilation[1]},
+                          {"IS_HALF", p->element_bytes == 2},
+                          {"IS_EXACT", p->exact},
+                          {"IS_CORRECTED", p->corrected},
+                          {"TILE_Y", t->tile[0]},
+                          {"TILE_X", t->tile[1]},
+                          {"PATCH_Y", t->patch[0]},
+                          {"PATCH_X", t->patch[1]},
+                          {"ROW_TILES", t->row_tiles},
+                          {"ROW_WARPS", t->row_warps},
+                          {"COLUMN_TILES", t->column_tiles},
+                          {"COLUMN_WARPS", t->column_warps},
+                          {"COLUMN_BLOCKS", t->column_blocks},
+                          {"CHANNEL_WARPS", t->channel_warps},
+                          {"TAP_WARPS", t->tap_warps},
+                          {"TAP_STEPS", t->tap_steps},
+                          {"CHUNKS", t->chunks},
+                          {"CHUNKS_AHEAD", t->chunks_ahead},
+                          {"UNROLLED_CHUNKS", t->unrolled_chunks},
+                          {"STEPS_ARE_UNROLLED", t->unrolled},
+                          {"RING", max64(t->ring, 1)},
+                          {"WEIGHTS_ARE_SHARED", !t->ring},
+                          {"WEIGHTS_ARE_PACKED", p->packed_weights},
+                          {"WEIGHTS_OFFSET", t->weights_offset},
+                          {"PIXEL_PITCH", t->pixel_pitch},
+                          {"ROW_PITCH", t->row_pitch},
+                          {"OUTPUT_IS_EARLY", t->early_output},
+                          {"RESIDENT_BLOCKS", t->resident_blocks},
+                          {"HAS_TAIL", p->span != ANY_SPAN},
+                          {"IS_REPEATED", p->span == EVERYTHING}};
+    sizes_write(source, &p->step, COUNT_OF(sizes), sizes);
 }
 
-// How much there is to do in this run. Where no size varies, the compiler sees constants.
 static void write_work(Source *source, const Step *step, const Tiling *t) {
     const Ex *out = step->variables, channels = step->product.b_variables[B_CHANNEL];
     const int64_t chunk = 2 * (int64_t)t->channel_warps * t->tap_steps * granule_lanes(step);
@@ -253,22 +192,19 @@ static void write_work(Source *source, const Step *step, const Tiling *t) {
                          channels->limit ? ex_divide_up(channels->limit, chunk)
                                          : ex_integer(channels->owner, t->chunks)};
     if (t->problem->span == ANY_SPAN) source->live_blocks = ex_product(channels->owner, PRODUCT_RANK, counts);
-    Emitter *emitter = emitter_start(source, 1);
-    Text list = {source->pool};
-    for (size_t i = 1; i < COUNT_OF(counts); i++) text_append(&list, "(unsigned)%s, ", emit(emitter, counts[i])[0]);
-    text_append(&emitter->code, "    return {%s};\n", list.at);
-    text_append(&source->body, "struct Work {\n    unsigned images, tiles_y, tiles_x, column_blocks, chunks;\n};\n\n");
-    emitter_finish(emitter, "Work work_of(Memory &m)");
+    work_write(source, "images, tiles_y, tiles_x, column_blocks, chunks", COUNT_OF(counts) - 1, counts + 1);
 }
 
 const char *product_write(Source *source, const Tiling *t, Stores stores) {
     const Step *step = &t->problem->step;
     define_sizes(source, t);
-    text_append(&source->body, "using Element = %s;\n\n", stored_type_name(step->product.type));
     write_work(source, step, t);
     write_input(source, step, t);
     write_weights(source, step, t);
-    write_output(source, step, t, stores);
+    const Problem *p = t->problem;
+    const int64_t extents[] = {p->groups, p->images, round_up(p->output[0], t->tile[0]),
+                               round_up(p->output[1], t->tile[1]), t->column_blocks * tiling_columns(t)};
+    output_write(source, step, tiling_lanes(t), extents, stores);
     return pool_format(source->pool, "%s %dx%dx%lld warps %dx%dx%dx%d chunks %d/%d ring %d/%lld by %d",
                        t->problem->form, t->tile[0], t->tile[1], (long long)tiling_columns(t), t->row_warps,
                        t->column_warps, t->channel_warps, t->tap_warps, t->chunks_ahead, t->chunks, t->ring,

@@ -187,6 +187,7 @@ Status recipes_for_step(Plan *plan, const Target *target, const Step *step, size
     if (step->kind == STEP_TOP_K || step->kind == STEP_NMS)
         return selection_recipes(plan, target, step, limit, recipes);
     if (step->kind == STEP_MAP) return map_recipes(plan, target, step, limit, recipes);
+    if (step->kind == STEP_ATTENTION) return attention_recipes(plan, target, step, limit, recipes);
     if (step->kind == STEP_BUNDLE) return bundle_recipes(plan, target, step, limit, recipes);
     return product_recipes(plan, target, step, limit, recipes);
 }

@@ -2,9 +2,7 @@
 // the terms mean.
 #pragma once
 
-#include "cuda/generate/source.h"
-
-enum { GRANULE_BYTES = 16, MMA_ROWS = 16, MMA_COLUMNS = 8 };
+#include "cuda/generate/operands.h"
 
 // What one block must have of the result. In a bundle that is all positions of some columns, or everything.
 typedef enum { ANY_SPAN, ALL_POSITIONS, EVERYTHING } Span;

@@ -9,8 +9,8 @@
 // the layer before still runs: the addresses, the biases, and as many weights as fit.
 #pragma once
 
-// A granule is 16 bytes of consecutive channels, and a step is the two granules that one mma sums over.
-constexpr int GRANULE = 16;
+#include "cuda/kernels/multiply.cuh"
+
 constexpr int SLICES = CHANNEL_WARPS * TAP_WARPS, TILE_WARPS = ROW_WARPS * COLUMN_WARPS;
 constexpr int CHUNK_GRANULES = 2 * CHANNEL_WARPS * TAP_STEPS;
 constexpr int WARP_TAPS_Y = TAPS_Y / TAP_WARPS;
@@ -190,70 +190,12 @@ using Sums = float[ROW_TILES][COLUMN_TILES][4];
 
 using Fragments = unsigned[ROW_TILES][4];
 
-OP_FUNCTION unsigned weight_word(const Piece (&b)[PIECES], int tile, int half) {
-    return b[tile / PIECE_TILES].words[tile % PIECE_TILES * 2 + half];
+OP_FUNCTION void multiply(Sums &sums, const Fragments &a, const Piece (&pieces)[PIECES]) {
+    unsigned b[COLUMN_TILES][2];
+#pragma unroll
+    for (int i = 0; i < 2 * COLUMN_TILES; i++) b[i / 2][i % 2] = pieces[i / Piece::WORDS].words[i % Piece::WORDS];
+    multiply_tiles<IS_CORRECTED>(sums, a, b);
 }
-
-#if IS_EXACT
-// The same product with no tensor cores: each thread collects its rows and columns from the fragments' owners.
-OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], int lane) {
-#pragma unroll
-    for (int k = 0; k < 8; k++) {
-        float left[ROW_TILES][2], right[COLUMN_TILES][2];
-#pragma unroll
-        for (int i = 0; i < 2 * ROW_TILES; i++)
-            left[i / 2][i % 2] = __uint_as_float(__shfl_sync(~0u, a[i / 2][k / 4 * 2 + i % 2], k % 4, 4));
-#pragma unroll
-        for (int j = 0; j < 2 * COLUMN_TILES; j++)
-            right[j / 2][j % 2] =
-                __uint_as_float(__shfl_sync(~0u, weight_word(b, j / 2, k / 4), (lane % 4 * 2 + j % 2) * 4 + k % 4));
-#pragma unroll
-        for (int i = 0; i < ROW_TILES; i++)
-#pragma unroll
-            for (int j = 0; j < 4 * COLUMN_TILES; j++)
-                sums[i][j / 4][j % 4] += left[i][j % 4 / 2] * right[j / 4][j % 2];
-    }
-}
-#elif IS_HALF
-OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], int) {
-#pragma unroll
-    for (int i = 0; i < ROW_TILES; i++)
-#pragma unroll
-        for (int j = 0; j < COLUMN_TILES; j++)
-            multiply_halves(sums[i][j], a[i], weight_word(b, j, 0), weight_word(b, j, 1));
-}
-#else
-// Floats as TF32 numbers, and what that rounding lost. An infinity takes no part in the correction, where it would
-// meet a zero.
-template <int N> struct Rounded {
-    unsigned high[N], finite_high[N], low[N];
-
-    METHOD Rounded(const unsigned (&bits)[N]) {
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            high[i] = round_to_tf32(bits[i]);
-            const bool finite = isfinite(__uint_as_float(high[i]));
-            finite_high[i] = finite ? high[i] : 0;
-            low[i] = finite ? __float_as_uint(__uint_as_float(bits[i]) - __uint_as_float(high[i])) : 0;
-        }
-    }
-};
-
-OP_FUNCTION void multiply(Sums &sums, Fragments &a, const Piece (&b)[PIECES], int) {
-#pragma unroll
-    for (int i = 0; i < ROW_TILES; i++)
-#pragma unroll
-        for (int j = 0; j < COLUMN_TILES; j++) {
-            const Rounded<4> left(a[i]);
-            const Rounded<2> right({weight_word(b, j, 0), weight_word(b, j, 1)});
-            if (IS_CORRECTED) {
-                multiply_tf32(sums[i][j], left.low, right.finite_high[0], right.finite_high[1]);
-                multiply_tf32(sums[i][j], left.finite_high, right.low[0], right.low[1]);
-            }
-            multiply_tf32(sums[i][j], left.high, right.high[0], right.high[1]);
-        }
-}
-#endif
 
 // Where in a patch this lane points ldmatrix, for each of its row tiles at the warp's first step.
 OP_FUNCTION void locate_rows(const Worker &p, unsigned (&rows)[ROW_TILES]) {
@@ -291,7 +233,7 @@ OP_FUNCTION void sum_chunks(Memory &m, const Worker &p, const unsigned (&rows)[R
                 for (int tile = 0; tile < ROW_TILES; tile++) load_matrices(a[tile], from + rows[tile]);
                 Piece b[PIECES];
                 weights.take(m, p, chunk * CHUNK_STEPS + step, (i * CHUNK_STEPS + step) % RING, b);
-                multiply(sums, a, b, p.lane);
+                multiply(sums, a, b);
             }
         }
 }

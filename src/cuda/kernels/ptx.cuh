@@ -126,6 +126,14 @@ static __device__ __forceinline__ void load_matrices(unsigned (&fragment)[4], co
                  : "memory");
 }
 
+// The same with each matrix of float16 transposed: lane 4 * c + w gets column c of rows 2 * w and 2 * w + 1.
+static __device__ __forceinline__ void load_transposed(unsigned (&fragment)[4], const void *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragment[0]), "=r"(fragment[1]), "=r"(fragment[2]), "=r"(fragment[3])
+                 : "r"((unsigned)__cvta_generic_to_shared(row))
+                 : "memory");
+}
+
 // sum += a * b over a warp, in the fragment layouts of mma.m16n8k16 for float16.
 static __device__ __forceinline__ void multiply_halves(float (&sum)[4], const unsigned (&a)[4], unsigned b0,
                                                        unsigned b1) {

@@ -29,7 +29,7 @@ void lower_mask_checks(Lowering *lowering, size_t first) {
     if (!guard) return;
     const Ex untaken = ex_not(rule_read_single(lowering, lower_buffer(lowering, guard)));
     for (size_t i = first; i < lowering->steps.count; i++) {
-        Ex *bodies[3];
+        Ex *bodies[MAX_BODIES];
         for (int body = step_bodies(lowering->steps.at[i], bodies) - 1; body >= 0; body--)
             *bodies[body] = ex_rewrite(*bodies[body], mask, (void *)untaken);
     }

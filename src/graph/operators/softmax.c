@@ -38,6 +38,8 @@ static Status lower_softmax(Lowering *lowering, const Node *node) {
     Ex correction = fold_recall(&out, totals);
     lower_define(lowering, node->outputs.at[0], &out.whole,
                  logarithm ? ex_sub(shifted, correction) : ex_mul(ex_unary(EX_EXP, shifted), correction));
+    if (!logarithm && axes == axes_from(x->rank - 1, x->rank))
+        lower_buffer(lowering, node->outputs.at[0])->softmax_of = x;
     return STOKER_OK;
 }
 

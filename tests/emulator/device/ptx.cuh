@@ -62,6 +62,21 @@ struct MatrixLoad {
     }
 };
 
+struct TransposedLoad {
+    unsigned *fragment;
+    const unsigned short *row;
+
+    [[gnu::no_sanitize("alignment")]] static void run(void *const *lanes) {
+        for (int lane = 0; lane < WARP_LANES; lane++)
+            for (int matrix = 0; matrix < 4; matrix++) {
+                const int first = 8 * matrix + lane % 4 * 2;
+                const unsigned low = operands_of<TransposedLoad>(lanes, first).row[lane / 4];
+                const unsigned high = operands_of<TransposedLoad>(lanes, first + 1).row[lane / 4];
+                operands_of<TransposedLoad>(lanes, lane).fragment[matrix] = high << 16 | low;
+            }
+    }
+};
+
 // Counted in 32-bit words of PARTS numbers, both products have one layout: `a` is 16 rows of 8 words, and `b` is 8
 // columns of 8 words. Lane 4 * g + t holds words t and t + 4: of column g in b[0] and b[1], of row g in a[0] and a[2],
 // and of row g + 8 in a[1] and a[3]. It holds columns 2 * t and 2 * t + 1 of the sum: row g first, then row g + 8.
@@ -108,6 +123,11 @@ template <class Instruction> static inline void execute(Instruction operands) {
 static inline void load_matrices(unsigned (&fragment)[4], const void *row) {
     machine_check_shared(row, 16);
     emulated::execute(emulated::MatrixLoad{fragment, (const unsigned *)row});
+}
+
+static inline void load_transposed(unsigned (&fragment)[4], const void *row) {
+    machine_check_shared(row, 16);
+    emulated::execute(emulated::TransposedLoad{fragment, (const unsigned short *)row});
 }
 
 static inline void multiply_halves(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {

@@ -387,6 +387,16 @@ def test_loop_appends_to_a_sequence_and_data_picks_one(device):
     check(model, device, {"x": UP[:70]}, {"x": DOWN[:70]})
 
 
+def test_many_lengths_that_the_data_decides_are_joined():
+    """As in a detector that filters each class by itself. Their sum is too long a formula to be carried on."""
+    model = parse("""g (float[120,70] x) => (int64[1,?] y) <float zero = {0}> {
+        rows = SplitToSequence<keepdims = 0>(x)
+        found = SequenceMap(rows) <body = f (float[70] s) => (int64[1,?] u) { m = Greater(s, zero)  u = NonZero(m) }>
+        y = ConcatFromSequence<axis = 1>(found)
+    }""")
+    check(model, "cpu", {"x": normal(120, 70)}, {"x": -np.abs(normal(120, 70))})
+
+
 def test_optionals_inside_a_graph(device):
     model = parse("""g (float[3] x, bool p) => (float[3] y, bool has) {
         maybe = If(p) <then_branch = t () => (optional(float[3]) a) { a = Optional(x) },

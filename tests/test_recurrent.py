@@ -110,14 +110,13 @@ def test_a_thousand_steps(device):
     check(layer("LSTM", steps=1000, rows=2, hidden=64, **BOTH), device)
 
 
-@pytest.mark.gpu
-def test_steps_share_their_kernels_and_weights(tmp_path, monkeypatch):
+def test_steps_share_their_kernels_and_weights(device, tmp_path, monkeypatch):
     monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path))
     case = layer("LSTM", steps=64, rows=1, hidden=64, outputs=", yh")
-    with binding.Model(case.model(), "cuda") as model:
+    with binding.Model(case.model(), device) as model:
         assert_close(model.run(case.inputs), case.expected(), 5e-3)
         assert model.stats().weight_bytes < 3 * case.arrays["R"].nbytes
-    assert 2 <= sum(path.is_file() for path in (tmp_path / "kernels").rglob("*")) <= 8
+    assert device == "cpu" or 2 <= sum(path.is_file() for path in (tmp_path / "kernels").rglob("*")) <= 8
 
 
 @pytest.mark.gpu

@@ -27,6 +27,7 @@ typedef struct {
     Program base;
     Work *work; // by step
     Scratch scratch;
+    Packed packed;
 } CpuProgram;
 
 typedef struct {
@@ -82,7 +83,7 @@ static Status build_step(Pool *pool, CpuProgram *program, Step *step, Work *work
         scratch_need(&program->scratch, bytes, 0);
     } else if (step->kind == STEP_PRODUCT && !has_one_column(step)) {
         const Status status = host_product_build(pool, workers_of(program->base.device), step, &program->scratch,
-                                                 &program->base.weight_bytes, &work->product);
+                                                 &program->packed, &work->product);
         if (status) return FAIL(status, "node '%s': %s", step->name, stoker_last_error());
     } else {
         const Ex value = step->kind == STEP_PRODUCT ? ex_rewrite(step->value, sum_in_place, step) : step->value;
@@ -95,8 +96,10 @@ static Status build_step(Pool *pool, CpuProgram *program, Step *step, Work *work
 
 static Status build(Pool *pool, Device *device, Plan *plan, Progress, Program **program) {
     CpuProgram *made = NEW(pool, CpuProgram);
-    *made = (CpuProgram){{device, plan, plan->steps.count}, NEW_ARRAY(pool, Work, plan->steps.count)};
+    *made = (CpuProgram){
+        {device, plan, plan->steps.count}, NEW_ARRAY(pool, Work, plan->steps.count), .packed = {{pool, true}}};
     for (size_t i = 0; i < plan->steps.count; i++) TRY(build_step(pool, made, plan->steps.at[i], &made->work[i]));
+    made->base.weight_bytes = made->packed.bytes;
     *program = &made->base;
     return STOKER_OK;
 }

@@ -79,7 +79,7 @@ typedef struct {
     Pool *pool;
     Workers *workers;
     Scratch *scratch;
-    size_t *weight_bytes;
+    Packed *packed;
     int64_t shared; // elements of the shared scratch that are taken
 } Builder;
 
@@ -99,10 +99,15 @@ static Status pack(Builder *builder, Operand *operand, Ex value, const Ex *varia
     length = round_up(length, VECTOR_FLOATS) + VECTOR_FLOATS; // a thin product reads whole vectors
     const KernelSource source = {value, PRODUCT_RANK, ordered, STOKER_FLOAT32, address};
     if (is_constant(builder->pool, value)) {
+        const char *name =
+            pool_format(builder->pool, "%s %s %lld", ex_fingerprint(builder->pool, value, PRODUCT_RANK, ordered),
+                        ex_fingerprint(builder->pool, address, PRODUCT_RANK, ordered), (long long)length);
+        operand->packed = table_get(&builder->packed->by_key, name);
+        if (operand->packed) return STOKER_OK;
         float *packed = NEW_ARRAY(builder->pool, float, (size_t)length);
         host_map_evaluate(builder->pool, builder->workers, &source, packed);
-        operand->packed = packed;
-        *builder->weight_bytes += (size_t)length * sizeof(float);
+        table_set(&builder->packed->by_key, name, operand->packed = packed);
+        builder->packed->bytes += (size_t)length * sizeof(float);
     } else {
         operand->map = host_map_compile(builder->pool, &source);
         operand->offset = builder->shared;
@@ -146,7 +151,7 @@ static void choose_tiles(HostProduct *p, Scratch *scratch) {
     scratch_need(scratch, 0, p->patch_at + (p->gathers ? (size_t)(p->tile_rows * p->depth) * sizeof(float) : 0));
 }
 
-Status host_product_build(Pool *pool, Workers *workers, const Step *step, Scratch *scratch, size_t *weight_bytes,
+Status host_product_build(Pool *pool, Workers *workers, const Step *step, Scratch *scratch, Packed *packed,
                           const HostProduct **product) {
     HostProduct *p = NEW(pool, HostProduct);
     const Ex *v = step->variables;
@@ -169,7 +174,7 @@ Status host_product_build(Pool *pool, Workers *workers, const Step *step, Scratc
     if (p->depth > INT_MAX || p->lanes > INT_MAX - VECTOR_FLOATS)
         return FAIL(STOKER_UNSUPPORTED, "on the CPU, a product's terms and its columns must each be fewer than 2^31");
     if (!thin) TRY(blas_load());
-    TRY(prepare_operands(&(Builder){pool, workers, scratch, weight_bytes}, p));
+    TRY(prepare_operands(&(Builder){pool, workers, scratch, packed}, p));
     list_runs(pool, p);
     p->epilogue = kernel_compile(pool, &(KernelSource){step->value, PRODUCT_RANK, order, step->writes.at[0]->type,
                                                        step->address, nullptr, true});

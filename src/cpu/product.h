@@ -5,8 +5,14 @@
 
 typedef struct HostProduct HostProduct;
 
-// Packs constant operands, on `workers`, adding their bytes to `*weight_bytes`, and raises `*scratch` to its needs.
-Status host_product_build(Pool *pool, Workers *workers, const Step *step, Scratch *scratch, size_t *weight_bytes,
+// A program's packed weights. Steps with equal ones share them, as the trips of a loop do.
+typedef struct {
+    Table by_key;
+    size_t bytes;
+} Packed;
+
+// Packs constant operands, on `workers`, unless `*packed` has them, and raises `*scratch` to its needs.
+Status host_product_build(Pool *pool, Workers *workers, const Step *step, Scratch *scratch, Packed *packed,
                           const HostProduct **product);
 
 void host_product_run(const HostProduct *product, Team *team, void *out);

@@ -153,6 +153,8 @@ ExList ex_nodes(Pool *pool, int count, const Ex *roots);
 Ex ex_rewrite(Ex e, Ex (*visit)(void *context, Ex e), void *context);
 // Replaces the variables `from` by `to`, all at once. Constants in `from` are skipped.
 Ex ex_substitute(Ex e, int count, const Ex *from, const Ex *to);
+// A hash of `e` as a function of `variables`, by its structure alone, so it compares expressions of different Exprs.
+const char *ex_fingerprint(Pool *pool, Ex e, int count, const Ex *variables);
 // `e` as stable text, such as "2*batch + 1".
 const char *ex_text(Pool *pool, Ex e);
 // The name of an operation in capitals, as in ops/scalar.h.

@@ -1,6 +1,7 @@
 // Walking, rewriting and printing expressions.
 #include <ctype.h>
 
+#include "base/key.h"
 #include "graph/expr_intern.h"
 #include "graph/sizes.h"
 #include "graph/step.h"
@@ -186,4 +187,27 @@ const char *ex_text(Pool *pool, Ex e) {
     Text text = {pool};
     print(&text, e);
     return text.at;
+}
+
+// An operand is known by its place in the list of nodes.
+const char *ex_fingerprint(Pool *pool, Ex e, int count, const Ex *variables) {
+    Table places = {pool_child(pool)};
+    Ex *roots = NEW_ARRAY(places.pool, Ex, (size_t)count + 1);
+    for (int i = 0; i <= count; i++) roots[i] = i < count ? variables[i] : e;
+    const ExList nodes = ex_nodes(places.pool, count + 1, roots);
+    Key key = {};
+    FOR_EACH (each, nodes) {
+        const Ex node = *each;
+        table_set(&places, node, (const void *)each);
+        const int64_t fields[] = {node->op, node->kind, node->count,
+                                  node->op == EX_VARIABLE ? node->high : node->integer};
+        key = key_with_bytes(key, fields, sizeof fields);
+        if (node->factors) key = key_with_bytes(key, node->factors, (size_t)node->count * sizeof *node->factors);
+        for (int i = 0; i < node->count; i++)
+            key = key_with_number(key, (uint64_t)((Ex *)table_get(&places, node->args[i]) - nodes.at));
+    }
+    for (int i = 0; i <= count; i++)
+        key = key_with_number(key, (uint64_t)((Ex *)table_get(&places, roots[i]) - nodes.at));
+    pool_destroy(places.pool);
+    return key_text(pool, key);
 }

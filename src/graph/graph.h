@@ -70,9 +70,10 @@ struct Node {
     const Operator *op;               // null if Stoker has no such operator
     Values inputs, outputs;           // an omitted one is null
     VECTOR(Attribute) attributes;
-    const char *refusal; // why Stoker cannot run it, if that was found while reading
-    Ex assumed;          // where its outputs' formulas are right, once they are inferred
-    size_t captured;     // how many of its inputs, at the end, are only there because its bodies read them
+    const char *refusal;  // why Stoker cannot run it, if that was found while reading
+    Ex assumed;           // where its outputs' formulas are right, once they are inferred
+    ExList abbreviations; // in pairs: a symbol in an output's shape, and the long formula that it stands for
+    size_t captured;      // how many of its inputs, at the end, are only there because its bodies read them
     // Null, or a bool that says whether this run takes the branch that the node is in. If not, its results are not
     // used, and its checks must not fail the run.
     Value *guard;

@@ -42,6 +42,7 @@ static void refuse_foreign(Walk *walk, const char *role, Values values) {
 }
 
 static void forget_outputs(Node *node) {
+    node->abbreviations.count = 0;
     FOR_EACH (output, node->outputs)
         if (*output) **output = (Value){.name = (*output)->name, .rank = -1, .producer = node};
 }
@@ -78,10 +79,17 @@ static bool want_inputs(const Node *node) {
     return false;
 }
 
-static Status settle_output(Walk *walk, const Node *node, Value *output) {
+static Ex abbreviate(Graph *graph, Node *node, Ex formula) {
+    const Ex symbol = rule_measured(formula);
+    PUSH(graph->pool, node->abbreviations, symbol);
+    PUSH(graph->pool, node->abbreviations, formula);
+    return symbol;
+}
+
+static Status settle_output(Walk *walk, Node *node, Value *output) {
     if (output->container) return STOKER_OK;
     for (int i = 0; i < output->rank; i++)
-        if (!is_short(output->dims[i])) output->dims[i] = ex_symbol(walk->graph->exprs, nullptr);
+        if (!is_short(output->dims[i])) output->dims[i] = abbreviate(walk->graph, node, output->dims[i]);
     TRY(check_size(walk->graph->pool, output));
     for (int i = 0; i < output->rank; i++) ex_assume(ex_less(ex_like(output->dims[i], -1), output->dims[i]));
     const int64_t count = value_count(output);

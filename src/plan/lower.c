@@ -58,6 +58,11 @@ static Status keep_assumptions(Plan *plan, Lowering *lowering, const Node *node)
 
 static Status lower_node(Plan *plan, Lowering *lowering, const Node *node) {
     bool empty = true;
+    lowering->node = node;
+    for (size_t i = 0; i < node->abbreviations.count; i += 2) {
+        const Ex symbol = node->abbreviations.at[i], formula = ex_import(plan->exprs, node->abbreviations.at[i + 1]);
+        if (ex_is_bounded(formula)) lower_measure(lowering, symbol, ex_clamp(formula, 0, symbol->high));
+    }
     FOR_EACH (output, node->outputs) {
         if (!*output) continue;
         const bool measures = value_is_bounded(*output) && !is_settled(lowering, *output);
@@ -65,7 +70,6 @@ static Status lower_node(Plan *plan, Lowering *lowering, const Node *node) {
         empty &= is_empty(*output) && !measures;
     }
     const size_t first = lowering->steps.count;
-    lowering->node = node;
     if (!empty && !lower_elements(lowering, node)) {
         if (!node->op->lower) return rule_not_constant(node->inputs.at[0]);
         TRY(lower_by_rule(lowering));

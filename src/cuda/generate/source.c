@@ -1,6 +1,5 @@
 #include "cuda/generate/source.h"
 
-#include "base/key.h"
 #include "cpu/cpu.h"
 #include "cuda/generate/emit.h"
 
@@ -129,29 +128,6 @@ typedef struct {
     const char *name;
 } Derived;
 
-// Each step has its own Exprs, so expressions are compared by their structure. A variable is known by its place.
-static const char *name_derived(Pool *pool, const Derived *derived) {
-    const int rank = derived->buffer.rank;
-    Ex roots[MAX_RANK + 1];
-    for (int i = 0; i <= rank; i++) roots[i] = i < rank ? derived->variables[i] : derived->value;
-    Table places = {pool_child(pool)};
-    const ExList nodes = ex_nodes(places.pool, rank + 1, roots);
-    Key key = key_with_number((Key){}, derived->buffer.type);
-    FOR_EACH (node, nodes) {
-        const Ex e = *node;
-        table_set(&places, e, (const void *)node);
-        const int64_t fields[] = {e->op, e->kind, e->count, e->op == EX_VARIABLE ? e->high : e->integer};
-        key = key_with_bytes(key, fields, sizeof fields);
-        if (e->factors) key = key_with_bytes(key, e->factors, (size_t)e->count * sizeof *e->factors);
-        for (int i = 0; i < e->count; i++)
-            key = key_with_number(key, (uint64_t)((Ex *)table_get(&places, e->args[i]) - nodes.at));
-    }
-    for (int i = 0; i <= rank; i++)
-        key = key_with_number(key, (uint64_t)((Ex *)table_get(&places, roots[i]) - nodes.at));
-    pool_destroy(places.pool);
-    return key_text(pool, key);
-}
-
 Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *variables) {
     Derived *derived = NEW(plan->pool, Derived);
     int64_t dims[MAX_RANK];
@@ -159,7 +135,7 @@ Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *va
     derived->buffer = *buffer_create(plan->pool, type, rank, dims);
     derived->buffer.role = BUFFER_CONSTANT;
     derived->value = value;
-    derived->name = name_derived(plan->pool, derived);
+    derived->name = pool_format(plan->pool, "%s %d", ex_fingerprint(plan->pool, value, rank, variables), (int)type);
     return &derived->buffer;
 }
 

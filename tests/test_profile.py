@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+import binding
 from graphs import Case, assert_close, integers
 
 LAYER = Case("s = MatMul(x, W); b = Add(s, B); Relu(b)", x=(24, 128), W=(128, 32), B=(32,))
@@ -65,6 +66,13 @@ def test_a_fused_kernel_has_its_nodes_and_its_work(profile, device):
 def test_no_node_is_lost(profile, case):
     named = {node["name"] for step in profile(case)["steps"] for node in step["nodes"]}
     assert named == {f"#{i}" for i in range(len(case.nodes))}
+
+
+def test_a_plugin_and_a_model_with_no_work_have_profiles(profile):
+    plugin = binding.BUILD / "programs" / "odd_plugin.so"
+    steps = profile(Case("a = Abs(x); b = odd.Bump(a); Neg(b)", x=(4,)), "--plugin", plugin)["steps"]
+    assert [[node["operator"] for node in step["nodes"]] for step in steps] == [["Abs"], ["Bump"], ["Neg"]]
+    assert profile(Case("Neg(x)", x=(0,)), "--trace", "t.json")["steps"] == []
 
 
 def test_a_table_counts_by_the_rows_that_are_taken(profile):

@@ -3,6 +3,7 @@
 Departures are made from honest rounding: a product that is not exact, and then a node that magnifies its error.
 """
 
+import ctypes
 import json
 from pathlib import Path
 
@@ -162,6 +163,30 @@ def test_integers_that_are_refused_become_zeros(cli, device):
     case = Case("j = Mul(i, TEN); k = Add(j, START); Gather(T, k)", i=[0], TEN=10, START=0, T=(5,))
     onnx.save(case.model(), "m.onnx")
     assert "they are all 0" in cli("verify", "m.onnx", "--device", device).stderr
+
+
+def test_the_library_fills_only_a_tensor_that_suits():
+    def sample(seed=0, **changes):
+        data = np.zeros((16, 48), np.float32)
+        fields = {
+            "name": b"x",
+            "type": 1,
+            "rank": 2,
+            "shape": data.shape,
+            "data": data.ctypes.data,
+            "bytes": data.nbytes,
+        }
+        tensor = binding.Tensor(**fields | changes)
+        return binding.library().stoker_model_sample(model.handle, ctypes.byref(tensor), ctypes.c_uint64(seed)), data
+
+    with binding.Model(NETWORK.model()) as model:
+        first, again, other = (sample(seed)[1] for seed in (0, 0, 1 << 60))
+        assert 0 <= first.min() < first.max() <= 1
+        assert (first == again).all()
+        assert (first != other).any()
+        for wrong in ({"name": b"z"}, {"name": None}, {"type": 7}, {"rank": 9}, {"bytes": 3071}, {"data": None}):
+            status, data = sample(**wrong)
+            assert (status, data.any()) == (1, False)
 
 
 def test_wrong_usage_and_bad_files(refused):

@@ -193,7 +193,8 @@ static int read_raw(const char *path, stoker_tensor *tensor) {
     if (!file) return cli_fail("cannot read '%s': %s", path, strerror(errno));
     size_t length = 0;
     for (size_t room = 0; length == room && length <= tensor->bytes;) {
-        room = 2 * room + 65536 > tensor->bytes ? tensor->bytes + 1 : (2 * room) + 65536;
+        room = (2 * room) + BUFSIZ;
+        if (room > tensor->bytes) room = tensor->bytes + 1;
         tensor->data = cli_need(realloc(tensor->data, room));
         length += fread((char *)tensor->data + length, 1, room - length, file);
     }

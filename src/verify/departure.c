@@ -152,7 +152,7 @@ static void compare_inner(Search *search, const Value *value) {
         FOR_EACH (output, (*node)->outputs)
             if (*output && !table_get(&search->errors, *output)) PUSH(search->pool, values, *output);
     Pool *pool = pool_child(search->pool);
-    Run expected, found;
+    Run expected = {}, found = {};
     // Values that were never meant to be stored may not fit. The kernel's nodes are then the answer.
     const bool ran = run_values(pool, search, values, search->trial->cpu, &expected) == STOKER_OK &&
                      run_values(pool, search, values, search->session->model->device, &found) == STOKER_OK;

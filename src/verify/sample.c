@@ -98,6 +98,6 @@ Status stoker_model_sample(const stoker_model *model, const stoker_tensor *input
     if (!type_is_real(input->type)) TRY(with_scratch(find_rows, &inquiry));
     const Key key = key_with_bytes(key_with_text((Key){}, port->name), &seed, sizeof seed);
     memcpy(&seed, &key, sizeof seed);
-    fill(input, count, inquiry.rows, seed);
+    if (input->data) fill(input, count, inquiry.rows, seed);
     return STOKER_OK;
 }

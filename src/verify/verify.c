@@ -79,7 +79,9 @@ static Status verify(Pool *pool, void *context) {
     }
     TRY(json_put(root, "passed", json_boolean(passed)));
     Departure departure = {};
-    if (!passed && model->device->executor->peek) TRY(departure_find(pool, trial, &found, differences, &departure));
+    // The verdict stands even if the search, which needs more memory than a run, cannot be made.
+    if (!passed && model->device->executor->peek && departure_find(pool, trial, &found, differences, &departure))
+        device_log(model->device, STOKER_LOG_WARNING, "the search for the node failed: %s", stoker_last_error());
     TRY(put_departure(pool, root, &departure));
     return json_finish(root, &verification->json);
 }

@@ -33,7 +33,8 @@ def given(case):
 @pytest.fixture
 def verify(cli):
     def run(case, *arguments, status=0, device="cuda", dims="fixed"):
-        onnx.save(case.model(dims), "m.onnx")
+        if case:
+            onnx.save(case.model(dims), "m.onnx")
         result = cli("verify", "m.onnx", "--json", "--device", device, "--precision=fp16", *arguments, status=status)
         report = json.loads(result.stdout)
         assert report["passed"] == (status == 0) == (report["departure"] is None)
@@ -112,6 +113,29 @@ def test_a_departure_that_vanishes_when_its_kernel_is_taken_apart_names_the_kern
     # `s` is float16 only as long as it is no output.
     case = Case("e = Exp(x); s = ReduceSum<keepdims=0>(e, AXES); MatMul(s, W)", x=(4, 48, 3), AXES=[2], W=(48, 48))
     assert blamed(verify(case, "--tolerance=2e-5", status=1)) == [("#0", "Exp"), ("#1", "ReduceSum")]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("sign", "culprit"), [(1, "Sin"), (-1, "Cos")])
+def test_a_branch_that_is_not_taken_is_not_blamed(verify, sign, culprit):
+    then = "t () => (float[16,48] p) { s = Sin(c) p = MatMul(s, V) }"
+    otherwise = "e () => (float[16,48] q) { u = Cos(c) q = MatMul(u, V) }"
+    choice = (
+        f"m = ReduceSum<keepdims=0>(z); g = Greater(m, ZERO); If<then_branch = {then}, else_branch = {otherwise}>(g)"
+    )
+    case = Case(
+        f"a = MatMul(x, W); c = Mul(a, K); {choice}", K=3e3, ZERO=0.0, z=np.full(999, sign, np.float32), **WEIGHTS
+    )
+    model = case.model()
+    del model.graph.output[:-1]  # which only the branches read
+    onnx.save(model, "m.onnx")
+    assert [operator for _, operator in blamed(verify(None, *given(case), status=1))] == [culprit]
+
+
+def test_a_made_up_input_may_decide_a_shape(cli, verify, device):
+    case = Case("Expand(x, shape)", x=(3,), shape=[2, 1])
+    assert verify(case, device=device)["outputs"][0]["shape"] == [1, 3]
+    cli("bench", "m.onnx", "--runs=1", "--device", device)
 
 
 @pytest.mark.gpu

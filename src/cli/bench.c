@@ -66,7 +66,6 @@ static int run(Bench *bench) {
     CLI_TRY(job_describe_missing_inputs(job));
     CLI_TRY(job_prepare(job));
     const double build_ms = cli_now_ms() - start;
-    CLI_TRY(job_make_up_data(job));
     bench->timing.least_runs = bench->runs ? bench->runs : LEAST_RUNS;
     bench->timing.least_ms = bench->runs ? 0 : TIMING_MS;
     CLI_TRY(timing_run(&bench->timing));

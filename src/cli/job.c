@@ -120,29 +120,43 @@ int job_build_ranges(const Job *job) {
     return status == STOKER_UNSUPPORTED || status == STOKER_INVALID ? EXIT_SUCCESS : cli_check(status);
 }
 
-int job_prepare(Job *job) {
-    size_t count;
-    (void)stoker_model_outputs(job->model, &count);
-    job->outputs = cli_need(calloc(count, sizeof *job->outputs));
-    CLI_TRY(cli_check(stoker_session_create(job->model, &job->session)));
-    CLI_TRY(cli_check(stoker_session_prepare(job->session, job->inputs, job->input_count, job->outputs, count)));
-    job->output_count = count;
-    for (size_t i = 0; i < count; i++) job->outputs[i].data = cli_need(malloc(job->outputs[i].bytes + 1));
-
-    const char *detail, *device = stoker_model_device(job->model, &detail);
-    cli_note_device(&job->arguments, device, detail);
-    return EXIT_SUCCESS;
-}
-
-int job_make_up_data(Job *job) {
+static int make_up_data(Job *job, size_t most_bytes) {
     for (stoker_tensor *input = job->inputs + job->given_count; input < job->inputs + job->input_count; input++) {
+        if (input->data || input->bytes > most_bytes) continue;
         input->data = cli_need(malloc(input->bytes + 1));
         CLI_TRY(cli_check(stoker_model_sample(job->model, input, (uint64_t)job->seed)));
     }
     return EXIT_SUCCESS;
 }
 
+static stoker_status prepare_outputs(Job *job) {
+    while (job->output_count) free(job->outputs[--job->output_count].data);
+    size_t count;
+    (void)stoker_model_outputs(job->model, &count);
+    const stoker_status status =
+        stoker_session_prepare(job->session, job->inputs, job->input_count, job->outputs, count);
+    if (!status) job->output_count = count;
+    for (size_t i = 0; i < job->output_count; i++) job->outputs[i].data = cli_need(malloc(job->outputs[i].bytes + 1));
+    return status;
+}
+
+int job_prepare(Job *job) {
+    // The values of a small input may decide shapes. A large one gets no memory until its shape has been accepted.
+    enum { SMALL_BYTES = 1 << 16 };
+    CLI_TRY(make_up_data(job, SMALL_BYTES));
+    size_t count;
+    (void)stoker_model_outputs(job->model, &count);
+    job->outputs = cli_need(calloc(count, sizeof *job->outputs));
+    CLI_TRY(cli_check(stoker_session_create(job->model, &job->session)));
+    CLI_TRY(cli_check(prepare_outputs(job)));
+
+    const char *detail, *device = stoker_model_device(job->model, &detail);
+    cli_note_device(&job->arguments, device, detail);
+    return EXIT_SUCCESS;
+}
+
 int job_try_inputs(Job *job, stoker_status (*attempt)(Job *job, void *context), void *context) {
+    CLI_TRY(make_up_data(job, SIZE_MAX));
     const stoker_status status = attempt(job, context);
     bool changed = false;
     for (size_t i = job->given_count; status == STOKER_INVALID && i < job->input_count; i++) {
@@ -152,7 +166,7 @@ int job_try_inputs(Job *job, stoker_status (*attempt)(Job *job, void *context), 
         changed = true;
     }
     if (!changed) return cli_check(status);
-    if (attempt(job, context) != STOKER_OK)
+    if (prepare_outputs(job) != STOKER_OK || attempt(job, context) != STOKER_OK)
         return cli_fail("%s; the model may need real inputs in place of made-up ones", stoker_last_error());
     cli_note("the model refused the made-up integers, so they are all 0");
     return EXIT_SUCCESS;

@@ -36,9 +36,8 @@ int job_describe_missing_inputs(Job *job);
 int job_build_ranges(const Job *job);
 // Builds for the inputs, and makes room for the outputs.
 int job_prepare(Job *job);
-// Gives the made-up inputs their data. It comes after job_prepare(), so that shapes which are refused cost no memory.
-int job_make_up_data(Job *job);
-// Calls attempt(), which runs the model, and once more with made-up integers of 0 if the model refuses the first ones.
+// Completes the made-up inputs and calls attempt(), which runs the model. If the model refuses them, it does so once
+// more with made-up integers of 0.
 int job_try_inputs(Job *job, stoker_status (*attempt)(Job *job, void *context), void *context);
 // Writes the outputs, if --output was given.
 int job_save(const Job *job);

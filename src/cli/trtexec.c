@@ -13,12 +13,11 @@ static int run(Trtexec *t) {
     Job *job = &t->job;
     const double start = cli_now_ms();
     CLI_TRY(trtexec_load(t));
-    if (!t->from_engine) CLI_TRY(job_build_ranges(job));
+    if (t->specs[MIN_SHAPES].count || t->specs[MAX_SHAPES].count) CLI_TRY(job_build_ranges(job));
     CLI_TRY(job_prepare(job));
     trtexec_say("Engine %s in %g sec.", t->from_engine ? "deserialized" : "built", (cli_now_ms() - start) / 1e3);
     if (job->output_path) CLI_TRY(cli_check(stoker_model_save(job->model, job->output_path)));
     if (t->skip_inference) return EXIT_SUCCESS;
-    CLI_TRY(job_make_up_data(job));
     CLI_TRY(timing_run(&t->timing));
     return trtexec_report(t);
 }

@@ -80,7 +80,6 @@ static int run(Verify *verify) {
     CLI_TRY(job_load(job));
     CLI_TRY(job_describe_missing_inputs(job));
     CLI_TRY(job_prepare(job));
-    CLI_TRY(job_make_up_data(job));
     CLI_TRY(job_try_inputs(job, attempt, verify));
     json_t *report = cli_need(json_loads(verify->report, 0, nullptr));
     if (strcmp(cli_json_string(report, "device"), "cpu") == 0)

@@ -33,6 +33,31 @@ static Status run_values(Pool *pool, const Search *search, Values values, Device
     return run_graph(pool, search->trial, search->build->graph, values, device, search->build->demand.precision, run);
 }
 
+// A branch that the run does not take may be computed all the same. Its values mean nothing, so they count as right.
+static Status excuse_idle_branches(Search *search) {
+    const Nodes nodes = search->build->graph->nodes;
+    Values guards = {};
+    Table taken = {search->pool}; // for each guard, its tensor
+    FOR_EACH (node, nodes) {
+        if (!(*node)->guard || table_get(&taken, (*node)->guard)) continue;
+        table_set(&taken, (*node)->guard, search);
+        PUSH(search->pool, guards, (*node)->guard);
+    }
+    if (!guards.count) return STOKER_OK;
+    Pool *pool = pool_child(search->pool);
+    Run run;
+    TRY(run_values(pool, search, guards, search->trial->cpu, &run));
+    for (size_t i = 0; i < guards.count; i++) table_set(&taken, guards.at[i], &run.outputs[i]);
+    FOR_EACH (node, nodes) {
+        const stoker_tensor *guard = (*node)->guard ? table_get(&taken, (*node)->guard) : nullptr;
+        if (!guard || element_integer(guard->type, guard->data, 0)) continue;
+        FOR_EACH (output, (*node)->outputs)
+            if (*output) note_error(search, *output, 0);
+    }
+    pool_destroy(pool);
+    return STOKER_OK;
+}
+
 // The tensors that kernels store
 
 // Null unless a kernel stores the value, in a shape that is known without the data.
@@ -167,6 +192,7 @@ Status departure_find(Pool *pool, const Trial *trial, const Run *run, const Diff
                       Departure *departure) {
     Search search = {pool, trial, run->session, run->session->slots->build, {pool}};
     const Graph *graph = search.build->graph;
+    TRY(excuse_idle_branches(&search));
     for (size_t i = 0; i < graph->outputs.count; i++) note_error(&search, graph->outputs.at[i], differences[i].error);
     TRY(compare_all_stored(&search));
 

@@ -75,6 +75,7 @@ struct Scope {
     const Ex *variables;  // while compiling: those that it binds
     Instruction *counter; // the DO_GIVEN of its one variable, unless it loops over rows
     int64_t extent;
+    Ex limit;      // null, or a size: a reduction needs no trips beyond it
     int64_t width; // the lanes that it takes at a time, if it loops over lanes
     VECTOR(Instruction *) instructions;
     Table known; // while compiling: expressions to instructions

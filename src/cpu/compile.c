@@ -116,6 +116,7 @@ static Scope *open_loop(Compiler *c, Scope *parent, const Ex *variable, bool lan
     scope->counter = append(c, (Instruction){DO_GIVEN, .scope = scope});
     scope->counter->shared = true;
     if (variable) scope->extent = ex_extent(*variable);
+    if (variable && (*variable)->limit && (*variable)->limit->op == EX_SIZE) scope->limit = (*variable)->limit;
     if (lanes) scope->width = min64(scope->extent, MOST_LANES);
     c->widest = max64(c->widest, scope->width);
     return scope;

@@ -58,10 +58,17 @@ static void fold_lanes(const Frame *f, const Instruction *i, bool first, char *o
     }
 }
 
+static int64_t end_of(const Frame *f, const Scope *loop) {
+    if (!loop->limit) return loop->extent;
+    const Binding sizes = memory_of(f->memory, loop->limit->buffer);
+    return max64(min64(element_integer(STOKER_INT64, sizes.data, loop->limit->args[0]->integer), loop->extent), 1);
+}
+
 static void reduce(Frame *f, const Instruction *i, void *out) {
     const Scope *loop = i->body;
-    for (int64_t at = 0; at < loop->extent; at += max64(loop->width, 1)) {
-        run_trip(f, loop, at, loop->extent);
+    const int64_t end = end_of(f, loop);
+    for (int64_t at = 0; at < end; at += max64(loop->width, 1)) {
+        run_trip(f, loop, at, end);
         if (loop->width)
             fold_lanes(f, i, at == 0, out);
         else if (at == 0)

@@ -112,9 +112,12 @@ static Buffer *keep(Lowering *lowering, Ex value) {
     return buffer;
 }
 
+Ex lower_size(Lowering *lowering, Ex value, int64_t low, int64_t high) {
+    return ex_size(lowering->exprs, keep(lowering, value), 0, low, high);
+}
+
 void lower_measure(Lowering *lowering, Ex symbol, Ex value) {
-    if (symbol->op == EX_SYMBOL)
-        ex_define(symbol->name, ex_size(lowering->exprs, keep(lowering, value), 0, symbol->low, symbol->high));
+    if (symbol->op == EX_SYMBOL) ex_define(symbol->name, lower_size(lowering, value, symbol->low, symbol->high));
 }
 
 void lower_require(Lowering *lowering, Ex condition, const char *message) {

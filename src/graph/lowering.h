@@ -63,6 +63,8 @@ Buffer *lower_map(Lowering *lowering, Type type, const Domain *domain, Ex value)
 void lower_bind(Lowering *lowering, const Value *output, Buffer *buffer);
 // lower_map() and lower_bind() in one.
 void lower_define(Lowering *lowering, const Value *output, const Domain *domain, Ex value);
+// `value`, which is within these limits, as a size that a loop or a domain may have.
+Ex lower_size(Lowering *lowering, Ex value, int64_t low, int64_t high);
 // Says what a result of rule_measured() is in this run.
 void lower_measure(Lowering *lowering, Ex symbol, Ex value);
 // Has the run fail with `message` unless `condition` holds.

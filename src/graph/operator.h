@@ -39,12 +39,15 @@ struct Operator {
 };
 
 // Each file under operators/ defines one family, ended by a row with no name.
-extern const Operator arithmetic_operators[], attention_operators[], einsum_operators[], export_operators[],
-    gather_operators[], grid_operators[], nonzero_operators[], norm_operators[], pad_operators[], pattern_operators[],
-    pooling_operators[], product_operators[], rearranging_operators[], reduction_operators[], reshape_operators[],
-    resize_operators[], rms_operators[], rotary_operators[], running_operators[], scatter_operators[],
-    selection_operators[], slice_operators[], softmax_operators[], source_operators[], unary_operators[],
-    vision_operators[];
+extern const Operator arithmetic_operators[], attention_operators[], determinant_operators[], einsum_operators[],
+    export_operators[], filter_operators[], fourier_operators[], gather_operators[], grid_operators[],
+    image_operators[], linear_attention_operators[], loss_operators[], microsoft_attention_operators[],
+    microsoft_norm_operators[], microsoft_product_operators[], nonzero_operators[], norm_operators[],
+    packing_operators[], pad_operators[], pattern_operators[], pooling_operators[], product_form_operators[],
+    product_operators[], quantising_operators[], rearranging_operators[], reduction_operators[], region_operators[],
+    reshape_operators[], resize_operators[], rms_operators[], rotary_operators[], running_operators[],
+    scatter_operators[], selection_operators[], slice_operators[], softmax_operators[], source_operators[],
+    unary_operators[], vision_operators[];
 
 // Those under control/.
 extern const Operator branch_operators[], loop_operators[], recurrent_operators[], sequence_operators[];

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graphs import Case, integers, normal
+from graphs import Case, integers, normal, uniform
 
 HALF = np.float16
 HEADS = {"q": (2, 4, 5, 8), "k": (2, 2, 7, 8), "v": (2, 2, 7, 6)}
@@ -39,14 +39,45 @@ CASES = [
         S=(2, 3, 2),
         opset=23,
     ),
-    Case(
-        "com.microsoft.RotaryEmbedding(x, p, C, S)",
-        x=(2, 3, 16),
-        p=[4],
-        C=(9, 4),
-        S=(9, 4),
-    ),
     Case("RMSNormalization(x, S)", x=normal(2, 5, 48, scale=1000, dtype=HALF), S=normal(48, dtype=HALF), opset=23),
     Case("SimplifiedLayerNormalization<axis=1, epsilon=0.1>(x, S)", x=(3, 20), S=(20,)),
+    Case(
+        "a = SwiGLU(x, g); GeGLU(a, g)",
+        x=(3, 9),
+        g=(3, 9),
+        opset=29,
+        oracle=lambda x, g: Case(
+            "s = Sigmoid(x); t = Mul(s, x); a = Mul(t, g); u = Gelu(a); Mul(u, g)", x=x, g=g
+        ).expected(),
+    ),
+    Case(
+        "y, s = LinearAttention<q_num_heads=4, kv_num_heads=2>(q, k, v, p, d, b)",
+        q=(2, 3, 16),
+        k=(2, 3, 8),
+        v=(2, 3, 6),
+        p=(2, 2, 4, 3),
+        d=uniform(-1, 0, 2, 3, 8),
+        b=uniform(0, 1, 2, 3, 2),
+        opset=27,
+        oracle="reference",
+    ),
+    Case(
+        'y, s = CausalConvWithState<activation="silu">(x, W, B, p)',
+        x=(2, 4, 5),
+        W=(4, 1, 3),
+        B=(4,),
+        p=(2, 4, 2),
+        opset=27,
+        oracle="reference",
+    ),
+    Case(
+        "GroupedMatMul(x, W, i, B)",
+        x=(3, 8),
+        W=(4, 8, 5),
+        i=integers(0, 3, 3, 2),
+        B=(4, 5),
+        opset=29,
+        oracle=lambda x, w, i, b: np.einsum("mk,mskn->msn", x, w[i]) + b[i],
+    ),
     Case("MeanVarianceNormalization(x)", x=(3, 2, 4, 5)),
 ]

@@ -13,11 +13,18 @@ static Value *value_of(Lowering *lowering, Buffer *buffer) {
     return value;
 }
 
+Status rule_shape_as(Graph *graph, const Node *node, const Operator *op, size_t count, Value *const *inputs) {
+    Node other = *node;
+    other.op = op;
+    other.inputs = (Values){(Value **)inputs, count};
+    return op->shape(graph, &other);
+}
+
 Status rule_call(Lowering *lowering, const Call *call, Buffer **result) {
     Pool *pool = lowering->pool;
     const Node *outer = lowering->node;
     Node node = {.name = outer->name, .domain = outer->domain, .type = outer->type};
-    node.op = operator_find("", call->type);
+    node.op = call->op ? call->op : operator_find("", call->type);
     assert(node.op);
     size_t count = MAX_CALL_INPUTS;
     while (count && !call->inputs[count - 1]) count--;

@@ -10,7 +10,8 @@ typedef struct {
     const char *type; // of the default domain; none whose result has a size that the data decides
     Buffer *inputs[MAX_CALL_INPUTS];
     Attribute attributes[MAX_CALL_ATTRIBUTES];
-    bool inherits; // it gets the attributes of the node being lowered too
+    const Operator *op; // in place of `type`
+    bool inherits;      // it gets the attributes of the node being lowered too
 } Call;
 
 #define INTEGER_SETTING(name, value)                                                                                   \
@@ -21,6 +22,9 @@ typedef struct {
     {                                                                                                                  \
         name, ATTRIBUTE_REALS, 1, .reals = (float[]) { value }                                                         \
     }
+
+// For a shape rule: runs that of `op` on the node, but with these inputs.
+Status rule_shape_as(Graph *graph, const Node *node, const Operator *op, size_t count, Value *const *inputs);
 
 // Runs the operator's two rules, and gives its first output. Messages name the node being lowered.
 Status rule_call(Lowering *lowering, const Call *call, Buffer **result);

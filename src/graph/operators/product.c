@@ -233,12 +233,10 @@ static Status matrix_lower(Lowering *lowering, const Node *node) {
     return STOKER_OK;
 }
 
-#define WINDOW_ATTRIBUTES "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I"
-
 const Operator product_operators[] = {
-    {"Conv", 2, 3, 1, WINDOW_ATTRIBUTES, convolution_shape, convolution_lower},
-    {"ConvTranspose", 2, 3, 1, WINDOW_ATTRIBUTES " output_padding:I output_shape:I", transposed_convolution_shape,
-     transposed_convolution_lower},
+    {"Conv", 2, 3, 1, CONVOLUTION_ATTRIBUTES, convolution_shape, convolution_lower, .types = REAL_TYPES},
+    {"ConvTranspose", 2, 3, 1, CONVOLUTION_ATTRIBUTES " output_padding:I output_shape:I", transposed_convolution_shape,
+     transposed_convolution_lower, .types = REAL_TYPES},
     {"Gemm", 2, 3, 1, "alpha:f beta:f transA:i transB:i", matrix_shape, matrix_lower, .variant = GEMM},
     {"MatMul", 2, 2, 1, "", matrix_shape, matrix_lower, .variant = MATMUL},
     {},

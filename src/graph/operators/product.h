@@ -34,6 +34,9 @@ Domain product_domain(Lowering *lowering);
 // Lowers a product into a new buffer of this type and shape.
 Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, const Domain *domain, Buffer **result);
 
+#define CONVOLUTION_ATTRIBUTES "auto_pad:s dilations:I group:i kernel_shape:I pads:I strides:I"
+
+// These take operands of the row's `types`.
 Status convolution_shape(Graph *graph, Node *node);
 Status convolution_lower(Lowering *lowering, const Node *node);
 Status transposed_convolution_shape(Graph *graph, Node *node);

@@ -17,7 +17,7 @@ static Status read_kernel(Exprs *exprs, const Node *node, int64_t *kernel) {
     const Value *x = node->inputs.at[0];
     const Value *w = node->inputs.at[1];
     const Value *bias = node_input(node, 2);
-    TRY(rule_type(x, REAL_TYPES));
+    TRY(rule_type(x, node->op->types));
     TRY(rule_same_type(x, w));
     TRY(rule_same_type(x, bias));
     if (x->rank < 3 || w->rank != x->rank)

@@ -167,7 +167,7 @@ static Status read_region(const Node *node, Target *target) {
     const Value *roi = parameter(node, ROI);
     if (!roi) return FAIL(STOKER_INVALID, "tf_crop_and_resize needs the input roi");
     TRY(check_list(roi, REAL_TYPES, 2 * target->count));
-    if (!roi->data) return FAIL(STOKER_UNSUPPORTED, "input '%s' must be a constant", roi->name);
+    if (!roi->data) return rule_not_constant(roi);
     for (size_t i = 0; i < target->count; i++) {
         Stretch *stretch = &target->stretches[target->listed[i]];
         stretch->start = element_real(roi->type, roi->data, (int64_t)i);

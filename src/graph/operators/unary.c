@@ -1,4 +1,5 @@
-// Elementwise operators of one input: mathematical functions, activations and tests.
+// Elementwise operators of one input: mathematical functions, activations and tests. Some activations take a bias or a
+// gate too.
 #include <math.h>
 #include <string.h>
 
@@ -82,12 +83,21 @@ static Ex mish(const Node *node, const Ex *x) { return ex_mul(x[0], ex_unary(EX_
 static Status check_gelu(const Node *node) { return rule_choice(node, "approximate", "none tanh", &(int){}); }
 
 static Ex gelu(const Node *node, const Ex *x) {
-    if (strcmp(node_text(node, "approximate", "none"), "none") == 0)
+    if (strcmp(node_text(node, "approximate", node->op->variant ? "tanh" : "none"), "none") == 0)
         return ex_mul(scaled(x[0], 0.5), shifted(ex_unary(EX_ERF, scaled(x[0], M_SQRT1_2)), 1));
     // (1 + tanh(u)) / 2 is sigmoid(2u).
     Ex cubic = ex_add(x[0], scaled(ex_power(x[0], 3), 0.044715));
     return ex_mul(x[0], ex_unary(EX_SIGMOID, scaled(cubic, 2 * sqrt(M_2_PI))));
 }
+
+static Ex biased_gelu(const Node *node, const Ex *x) { return gelu(node, (Ex[]){x[1] ? ex_add(x[0], x[1]) : x[0]}); }
+
+static Ex quick_gelu(const Node *node, const Ex *x) {
+    return ex_mul(x[0], ex_unary(EX_SIGMOID, scaled(x[0], node_real(node, "alpha", 1.702F))));
+}
+
+static Ex gated_gelu(const Node *node, const Ex *x) { return ex_mul(gelu(node, x), x[1]); }
+static Ex gated_swish(const Node *node, const Ex *x) { return ex_mul(swish(node, x), x[1]); }
 
 static Ex shrink(const Node *node, const Ex *x) {
     Ex real = ex_as_real(x[0]);
@@ -143,6 +153,13 @@ const Operator unary_operators[] = {
     ELEMENTWISE("Softsign", 1, "", REAL_TYPES, softsign),
     ELEMENTWISE("Mish", 1, "", REAL_TYPES, mish),
     ELEMENTWISE("Gelu", 1, "approximate:s", REAL_TYPES, gelu, .check = check_gelu),
+    ELEMENTWISE("GeGLU", 2, "approximate:s", REAL_TYPES, gated_gelu, .check = check_gelu),
+    ELEMENTWISE("SwiGLU", 2, "alpha:f", REAL_TYPES, gated_swish),
+    ELEMENTWISE("Gelu", 1, "", REAL_TYPES, gelu, .domain = MICROSOFT_DOMAIN),
+    ELEMENTWISE("BiasGelu", 2, "", REAL_TYPES, biased_gelu, .domain = MICROSOFT_DOMAIN),
+    ELEMENTWISE("QuickGelu", 1, "alpha:f", REAL_TYPES, quick_gelu, .domain = MICROSOFT_DOMAIN),
+    {"FastGelu", 1, 2, 1, "", elementwise_shape, elementwise_lower, .variant = 1, .domain = MICROSOFT_DOMAIN,
+     .types = REAL_TYPES, .element = biased_gelu},
     ELEMENTWISE("Shrink", 1, "bias:f lambd:f", NUMBER_TYPES, shrink),
     {},
 };

@@ -109,10 +109,12 @@ def test_the_tolerance_can_be_set_and_layouts_do_not_mislead(verify):
 
 
 @pytest.mark.gpu
-def test_a_departure_that_vanishes_when_its_kernel_is_taken_apart_names_the_kernel(verify):
+def test_a_departure_that_vanishes_when_its_kernel_is_taken_apart_names_the_kernel(cli, verify):
     # `s` is float16 only as long as it is no output.
     case = Case("e = Exp(x); s = ReduceSum<keepdims=0>(e, AXES); MatMul(s, W)", x=(4, 48, 3), AXES=[2], W=(48, 48))
     assert blamed(verify(case, "--tolerance=2e-5", status=1)) == [("#0", "Exp"), ("#1", "ReduceSum")]
+    result = cli("verify", "m.onnx", "--device=cuda", "--precision=fp16", "--tolerance=2e-5", status=1)
+    assert result.stderr.endswith("only while these nodes are fused: '#0' (Exp), '#1' (ReduceSum)\n")
 
 
 @pytest.mark.gpu

@@ -62,10 +62,14 @@ static int name_departure(const json_t *departure) {
         (void)fprintf(stream, "%s'%s' (%s)", i ? ", " : "", cli_json_string(json_array_get(nodes, i), "name"),
                       cli_json_string(json_array_get(nodes, i), "operator"));
     (void)fclose(stream);
-    const int status = cli_fail("the first %s is %s: '%s' has an error of %.1e, from inputs within %.1e",
-                                count > 1 ? "kernel to depart, and only while its nodes are fused," : "node to depart",
-                                (char *)cli_need(names), cli_json_string(departure, "value"),
-                                error_of(departure, "error"), error_of(departure, "input_error"));
+    const char *value = cli_json_string(departure, "value");
+    const double error = error_of(departure, "error"), before = error_of(departure, "input_error");
+    const int status =
+        count == 1 ? cli_fail("the first node to depart is %s: '%s' has an error of %.1e, from inputs within %.1e",
+                              (char *)cli_need(names), value, error, before)
+                   : cli_fail("'%s' is the first to depart, with an error of %.1e from inputs within %.1e, but only "
+                              "while these nodes are fused: %s",
+                              value, error, before, (char *)cli_need(names));
     free(names);
     return status;
 }

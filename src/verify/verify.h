@@ -36,7 +36,7 @@ typedef struct {
     const Value *value; // null if nothing was found
     double error;       // of the value
     double input_error; // the greatest among what it was computed from
-    StepNodes suspects; // its producer alone, or else the nodes of its kernel that could not be told apart
+    StepNodes suspects; // its producer alone, or else the fused nodes that could not be told apart
 } Departure;
 
 // Finds where the outputs of a run on the GPU begin to depart. `differences` are theirs.

@@ -244,7 +244,7 @@ def test_shapes_that_a_flexible_build_did_not_foresee_get_their_own_or_its_error
 
 @pytest.mark.gpu
 def test_a_model_that_cannot_be_flexible_says_so_and_still_runs():
-    case = Case('Resize<mode="cubic">(x, , S)', x=(1, 1, 4, 4), S=[1.0, 1.0, 2.0, 2.0])
+    case = Case('Resize<mode="cubic", antialias=1>(x, , S)', x=(1, 1, 4, 4), S=[1.0, 1.0, 2.0, 2.0])
     with binding.Model(case.model("free"), "cuda", dims={"x0": 1, "x1": 1, "x2": (1, 2, 8), "x3": 4}) as model:
         assert_close(model.run(case.inputs), case.expected())
         assert any(line.startswith("each new shape needs a build of its own: node '#0' (Resize)") for line in model.log)

@@ -10,7 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import binding
-from graphs import assert_close
+from graphs import Case, assert_close, attributes, uniform
 from operator_cases import CASES
 from random_cases import KINDS, random_case
 
@@ -64,6 +64,27 @@ def runs_when_cut(case, choice, device, least=0):
 @pytest.mark.parametrize("choice", CHOICES)
 def test_sizes_that_the_data_decides_on_the_cpu(choice):
     assert sum(runs_when_cut(case, choice, "cpu") for case in WITH_INPUTS) > len(WITH_INPUTS) // 2
+
+
+@pytest.mark.parametrize("rule", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"])
+@pytest.mark.parametrize("more", [{}, {"exclude_outside": 1, "cubic_coeff_a": -0.5}])
+def test_cubic_resizing_from_sizes_that_vary(rule, more):
+    text = f"Resize{attributes(mode='cubic', coordinate_transformation_mode=rule, **more)}(x, , , N)"
+    for sizes in ([13, 3], [2, 17], [7, 2]):
+        assert runs_when_cut(Case(text, x=(1, 2, 5, 7), N=[1, 2, *sizes]), "last", "cpu", 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_sampling_a_picture_whose_size_varies(mode, padding, aligned):
+    case = Case(
+        f"GridSample{attributes(mode=mode, padding_mode=padding, align_corners=aligned)}(x, G)",
+        x=(1, 2, 5, 3),
+        G=uniform(-2.5, 2.5, 1, 6, 7, 2),
+    )
+    case.oracle = lambda *_: binding.run(case.model(), case.inputs)  # which test_grid_sample.py judges
+    assert runs_when_cut(case, "last", "cpu")
 
 
 def runs_flexibly(case, choice, precision, least=0):

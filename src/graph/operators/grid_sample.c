@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "graph/operators/elementwise.h"
+#include "graph/operators/resampling.h"
 
 // In the order of grid_sampler's numbers.
 typedef enum { LINEAR, NEAREST, CUBIC, MODES } Mode;
@@ -58,29 +59,29 @@ static Status shape_grid_sample(Graph *graph, Node *node) {
 }
 
 // Points further out are moved in to here, so that infinity has a place too.
-static int64_t reach_of(int64_t size) { return max64(2 * size, INT64_C(1) << 29); }
+static int64_t reach_of(Ex size) { return max64(2 * size->high, INT64_C(1) << 29); }
 
 // A coordinate from -1 to 1, in elements.
-static Ex unnormalise(const Sampler *sampler, Ex given, int64_t size) {
+static Ex unnormalise(const Sampler *sampler, Ex given, Ex size) {
     const Ex one = ex_like(given, 1), half = ex_like(given, 0.5), shifted = ex_add(given, one);
-    const Ex point = sampler->aligned ? ex_mul(ex_mul(shifted, half), ex_like(given, (double)(size - 1)))
-                                      : ex_mul(ex_sub(ex_mul(shifted, ex_like(given, (double)size)), one), half);
+    const Ex point = sampler->aligned ? ex_mul(ex_mul(shifted, half), ex_convert(ex_plus(size, -1), given->kind))
+                                      : ex_mul(ex_sub(ex_mul(shifted, ex_convert(size, given->kind)), one), half);
     const double reach = (double)reach_of(size);
     return ex_min(ex_max(point, ex_like(point, -reach)), ex_like(point, reach));
 }
 
 // The element that stands for the one `offset` after the whole number `point`.
-static Ex pad(const Sampler *sampler, Ex point, Ex offset, int64_t size) {
+static Ex pad(const Sampler *sampler, Ex point, Ex offset, Ex size) {
     const Ex place = ex_add(ex_clamp(ex_convert(point, INTEGER), -reach_of(size), reach_of(size)), offset);
     if (sampler->padding == ZEROS)
-        return ex_select(ex_within(place, size), ex_clamp(place, 0, size - 1), ex_like(place, OUTSIDE));
-    if (sampler->padding == BORDER || size == 1) return ex_clamp(place, 0, size - 1);
-    const int64_t period = 2 * (size - sampler->aligned);
-    const Ex phase = ex_modulo_by(place, period);
-    return ex_min(phase, ex_plus(ex_negate(phase), period - !sampler->aligned));
+        return ex_select(ex_inside(place, size), ex_nearest_inside(place, size), ex_like(place, OUTSIDE));
+    if (sampler->padding == BORDER || ex_is(size, 1)) return ex_nearest_inside(place, size);
+    const Ex period = ex_times(ex_plus(size, -sampler->aligned), 2);
+    const Ex phase = ex_wrapped(place, period);
+    return ex_min(phase, ex_plus(ex_sub(period, phase), -!sampler->aligned));
 }
 
-static Ex nearest_place(const Sampler *sampler, Ex point, int64_t size) {
+static Ex nearest_place(const Sampler *sampler, Ex point, Ex size) {
     const Ex zero = ex_integer(point->owner, 0);
     if (sampler->ties_to_even) return pad(sampler, ex_unary(EX_ROUND, point), zero, size);
     const Ex whole = ex_unary(EX_FLOOR, point), fraction = ex_sub(point, whole), half = ex_like(point, 0.5);
@@ -89,19 +90,8 @@ static Ex nearest_place(const Sampler *sampler, Ex point, int64_t size) {
     return ex_select(ex_less(fraction, half), below, ex_select(ex_less(half, fraction), above, tie));
 }
 
-static Ex cubic(Ex x, double a, double b, double c, double d) {
-    Ex sum = ex_like(x, a);
-    const double rest[] = {b, c, d};
-    for (size_t i = 0; i < COUNT_OF(rest); i++) sum = ex_add(ex_mul(sum, x), ex_like(x, rest[i]));
-    return sum;
-}
-
 static Ex weight_at(Mode mode, Ex distance) {
-    static const double a = -0.75; // of Keys' kernel
-    const Ex one = ex_like(distance, 1);
-    if (mode == LINEAR) return ex_sub(one, distance);
-    return ex_select(ex_less(distance, one), cubic(distance, a + 2, -(a + 3), 0, 1),
-                     cubic(distance, a, -5 * a, 8 * a, -4 * a));
+    return mode == LINEAR ? ex_sub(ex_like(distance, 1), distance) : resampling_cubic(distance, -0.75);
 }
 
 // Both have the shape of the grid, with the taps as the last axis. NEAREST has one tap and no weights.
@@ -114,14 +104,15 @@ static Ex read_point(Lowering *lowering, const Sampler *sampler, Domain at, int 
     const Buffer *x = rule_input(lowering, 0);
     at.index[at.rank - 1] = ex_integer(lowering->exprs, x->rank - 1 - axis);
     return unnormalise(sampler, ex_convert(lower_read(lowering, rule_input(lowering, 1), at.index), kind),
-                       x->dims[axis]);
+                       lower_extent(lowering, x, axis));
 }
 
 static Taps find_taps(Lowering *lowering, const Sampler *sampler, int axis, Kind kind) {
     static const int64_t counts[] = {[LINEAR] = 2, [NEAREST] = 1, [CUBIC] = 4};
     const Buffer *grid = rule_input(lowering, 1);
-    const int64_t size = rule_input(lowering, 0)->dims[axis], count = counts[sampler->mode];
-    const Type place_type = size > INT32_MAX ? STOKER_INT64 : STOKER_INT32;
+    const Ex size = lower_extent(lowering, rule_input(lowering, 0), axis);
+    const int64_t count = counts[sampler->mode];
+    const Type place_type = size->high > INT32_MAX ? STOKER_INT64 : STOKER_INT32;
     const int last = grid->rank - 1;
     assert(last >= 2);
     Domain at = lower_domain_like(lowering, grid);
@@ -146,7 +137,6 @@ static Status lower_grid_sample(Lowering *lowering, const Node *node) {
     TRY(read_sampler(node, &sampler));
     Buffer *x = rule_input(lowering, 0);
     if (!x->length) return FAIL(STOKER_INVALID, "the input is empty, so there is nothing to sample");
-    TRY(rule_fixed(x, axes_from(2, x->rank)));
     const Kind kind = kind_of(x->type) == FLOAT ? kind_of(node->inputs.at[1]->type) : DOUBLE;
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
 
@@ -154,6 +144,8 @@ static Status lower_grid_sample(Lowering *lowering, const Node *node) {
     for (int axis = 2; axis < x->rank; axis++) point[axis - 1] = out.index[axis];
     Ex inside = ex_integer(lowering->exprs, 1), weight = nullptr;
     for (int axis = 2; axis < x->rank; axis++) {
+        const Ex size = lower_extent(lowering, x, axis);
+        ex_assume(ex_or(ex_less(ex_like(size, 0), size), ex_not(ex_product(lowering->exprs, out.rank, out.extents))));
         const Taps taps = find_taps(lowering, &sampler, axis, kind);
         point[x->rank - 1] = loops[axis - 2] = ex_variable(lowering->exprs, taps.places->dims[x->rank - 1]);
         const Ex place = lower_read(lowering, taps.places, point);

@@ -46,6 +46,18 @@ static double filter(const Method *method, double distance) {
     return x < 2 ? a * (((((x - 5) * x) + 8) * x) - 4) : 0;
 }
 
+static Ex polynomial(Ex x, double a, double b, double c, double d) {
+    Ex sum = ex_like(x, a);
+    const double rest[] = {b, c, d};
+    for (size_t i = 0; i < COUNT_OF(rest); i++) sum = ex_add(ex_mul(sum, x), ex_like(x, rest[i]));
+    return sum;
+}
+
+Ex resampling_cubic(Ex distance, double a) {
+    return ex_select(ex_less(distance, ex_like(distance, 1)), polynomial(distance, a + 2, -(a + 3), 0, 1),
+                     polynomial(distance, a, -5 * a, 8 * a, -4 * a));
+}
+
 // `narrowing` is below 1 when antialiasing widens the filter.
 static void weigh(const Method *method, const Stretch *stretch, double position, double narrowing, Samples *samples,
                   int64_t i) {

@@ -1,8 +1,7 @@
 // The arithmetic of Resize along one axis: where each output position falls in the input, and what is read there.
 #pragma once
 
-#include "base/numbers.h"
-#include "base/pool.h"
+#include "graph/expr.h"
 
 typedef enum { RESIZE_NEAREST, RESIZE_LINEAR, RESIZE_CUBIC } ResizeMode;
 
@@ -43,6 +42,9 @@ typedef struct {
 } Samples;
 
 Samples resampling_samples(Pool *pool, const Method *method, const Stretch *stretch);
+
+// Keys' cubic filter with the coefficient `a`, at a distance from 0 to 2.
+Ex resampling_cubic(Ex distance, double a);
 
 // Position i is (i * times + plus) / over, rounded down and clamped to the input.
 typedef struct {

@@ -11,7 +11,7 @@ enum { STRETCH, NOT_LARGER, NOT_SMALLER };
 // A resized axis has tables as long as itself.
 static constexpr int64_t MAX_RESIZED = INT64_C(1) << 26;
 // One map reads at most this many elements for each that it writes; past that, an axis gets a map of its own.
-enum { MAX_UNROLLED_TAPS = 16 };
+enum { MAX_UNROLLED_TAPS = 16, CUBIC_TAPS = 4 };
 
 static Status read_method(const Node *node, Method *method) {
     int mode = 0;
@@ -223,13 +223,17 @@ static Ex interpolate(const Partial *partial, int axis, const Samples *samples, 
     return sum;
 }
 
+// Stores what has been resized so far, if that is cheaper than to read it for each of `taps` more.
+static void limit_taps(Partial *partial, int64_t taps) {
+    if (partial->taps == 1 || partial->taps * taps <= MAX_UNROLLED_TAPS) return;
+    const Type type = partial->value->kind == DOUBLE ? STOKER_FLOAT64 : STOKER_FLOAT32;
+    *partial = partial_of(partial->lowering, lower_map(partial->lowering, type, &partial->domain, partial->value));
+}
+
 static void resize_axis(Partial *partial, int axis, const Method *method, const Stretch *stretch) {
     Lowering *lowering = partial->lowering;
     const Samples samples = resampling_samples(lowering->pool, method, stretch);
-    if (partial->taps > 1 && partial->taps * samples.taps > MAX_UNROLLED_TAPS) {
-        const Type type = partial->value->kind == DOUBLE ? STOKER_FLOAT64 : STOKER_FLOAT32;
-        *partial = partial_of(lowering, lower_map(lowering, type, &partial->domain, partial->value));
-    }
+    limit_taps(partial, samples.taps);
     Ex position = ex_variable(lowering->exprs, stretch->output);
     Ex value = samples.weights ? interpolate(partial, axis, &samples, position)
                                : nearest(partial, axis, stretch, &samples, position);
@@ -245,12 +249,32 @@ static void resize_axis(Partial *partial, int axis, const Method *method, const 
     partial->taps *= samples.taps;
 }
 
+// At the position `place` / `unit`, which is above -1.
+static Ex interpolate_cubic(const Partial *from, int axis, const Method *method, Ex place, Ex unit) {
+    const Kind kind = from->value->kind;
+    const Ex shifted = ex_max(ex_add(place, unit), ex_like(place, 0));
+    const Ex first = ex_plus(ex_div(shifted, unit), -2);
+    const Ex fraction = ex_div(ex_convert(ex_wrapped(shifted, unit), kind), ex_convert(unit, kind));
+    const Ex zero = ex_like(from->value, 0);
+    Ex sum = zero, total = zero;
+    for (int tap = 0; tap < CUBIC_TAPS; tap++) {
+        const Ex source = ex_plus(first, tap);
+        Ex weight = resampling_cubic(ex_absolute(ex_sub(fraction, ex_like(fraction, tap - 1))), method->cubic_a);
+        if (method->exclude_outside) weight = ex_select(ex_inside(source, from->domain.extents[axis]), weight, zero);
+        sum = ex_add(sum, ex_mul(weight, value_at(from, axis, source)));
+        total = ex_add(total, weight);
+    }
+    return method->exclude_outside ? ex_div(sum, total) : sum;
+}
+
 // Tables cannot serve sizes that vary, so the common methods have formulas too. A position is `place` / `unit`.
 static Status resize_varying_axis(Partial *partial, int axis, const Method *method, Ex output) {
     const Coordinates rule = method->coordinates;
+    const bool cubic = method->mode == RESIZE_CUBIC;
+    if (cubic) limit_taps(partial, CUBIC_TAPS);
     const Partial from = *partial;
     const Ex input = from.domain.extents[axis], zero = ex_like(input, 0), one = ex_like(input, 1);
-    if (method->mode == RESIZE_CUBIC || method->antialias || rule == TF_CROP_AND_RESIZE)
+    if (method->antialias || rule == TF_CROP_AND_RESIZE)
         return FAIL(STOKER_UNSUPPORTED, "with this method, axis %d must have the same size in every run", axis);
     ex_assume(ex_or(ex_less(zero, input), ex_not(output)));
     domain_set_axis(&partial->domain, axis, output);
@@ -263,8 +287,13 @@ static Status resize_varying_axis(Partial *partial, int axis, const Method *meth
         place = ex_times(ex_mul(at, ex_plus(input, -1)), 2);
         unit = ex_plus(unit, -2);
     }
-    place = ex_max(place, zero);
     unit = ex_max(unit, ex_like(unit, 2));
+    if (cubic) {
+        partial->value = interpolate_cubic(&from, axis, method, place, unit);
+        partial->taps *= CUBIC_TAPS;
+        return STOKER_OK;
+    }
+    place = ex_max(place, zero);
     if (method->mode == RESIZE_NEAREST) {
         const Ex half = ex_divide_by(unit, 2), almost = ex_plus(unit, -1);
         const Ex nudges[] = {[ROUND_PREFER_FLOOR] = ex_plus(half, -1),

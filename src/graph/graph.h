@@ -16,7 +16,7 @@ typedef struct Value {
     int rank;  // -1 while it is unknown
     Ex dims[MAX_RANK];
     const void *data;   // a constant's elements, row-major and aligned to their size; else null
-    const Ex *elements; // a small integer tensor that is made of dimensions: its elements; else null
+    const Ex *elements; // a small tensor that is made of dimensions: its elements; else null
     // Of a graph's input: dims[0] is only an upper bound. The memory may be shorter, and nodes read only what is there.
     bool bounded;
     const int64_t *strides; // of a graph's input that is not dense: in elements, of any sign

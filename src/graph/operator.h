@@ -17,7 +17,7 @@ struct Operator {
     // Each attribute as "name:kind", apart by spaces. Kinds: i and f for one number, I and F for lists, s text, t
     // tensor, S texts, g graph, o anything. A "!" after the kind says that the attribute is required.
     const char *attributes;
-    // Checks the node and sets the type, rank and dims of its outputs, and `elements` where it can. It runs only when
+    // Checks the node and sets the type, rank and dims of its outputs. It runs only when
     // every input has a type and a rank. What it cannot know yet becomes a new symbol or an unknown rank.
     Status (*shape)(Graph *graph, Node *node);
     // Says what the outputs are, as steps. Every dimension of the node's inputs and outputs has a bound by then, and

@@ -22,7 +22,7 @@ static void make_constant(Value *value, const void *data) {
 static bool elements_are_known(const Value *value) {
     if (!value->elements) return false;
     for (int64_t i = 0; i < value_count(value); i++)
-        if (!ex_known(value->elements[i], nullptr)) return false;
+        if (value->elements[i]->op != EX_CONSTANT) return false;
     return true;
 }
 
@@ -33,8 +33,12 @@ static bool fold_elements(Pool *pool, const Node *node) {
         if (!*output) continue;
         const size_t count = (size_t)value_count(*output), size = stoker_type_size((*output)->type);
         char *data = pool_allocate(pool, count, size);
-        // The host is little-endian, so an integer's first bytes are its narrower forms.
-        for (size_t i = 0; i < count; i++) memcpy(data + (i * size), &(*output)->elements[i]->integer, size);
+        for (size_t i = 0; i < count; i++) {
+            // The host is little-endian, so an integer's first bytes are its narrower forms.
+            const Ex element = (*output)->elements[i];
+            const float narrow = element->kind == FLOAT ? (float)element->real : 0;
+            memcpy(data + (i * size), element->kind == FLOAT ? &narrow : (const void *)&element->integer, size);
+        }
         make_constant(*output, data);
     }
     return true;

@@ -4,6 +4,7 @@
 #include "graph/control/rewriter.h"
 #include "graph/wants.h"
 #include "passes/fold.h"
+#include "passes/formulas.h"
 #include "passes/passes.h"
 
 // A dimension whose formula has more terms becomes a symbol, so that chains of nodes cannot grow formulas without end.
@@ -92,16 +93,19 @@ static Status settle_output(Walk *walk, Node *node, Value *output) {
         if (!is_short(output->dims[i])) output->dims[i] = abbreviate(walk->graph, node, output->dims[i]);
     TRY(check_size(walk->graph->pool, output));
     for (int i = 0; i < output->rank; i++) ex_assume(ex_less(ex_like(output->dims[i], -1), output->dims[i]));
-    const int64_t count = value_count(output);
     if (walk->bound && (!value_is_bounded(output) || !output->type)) {
         if (!want_inputs(node) || walk->graph->final)
             return FAIL(STOKER_UNSUPPORTED, "the shape of its output depends on the values of the model's inputs");
         walk->bound = false; // each build settles it
     }
+    return STOKER_OK;
+}
+
+static void limit_elements(Value *output) {
+    const int64_t count = output->elements ? value_count(output) : -1;
     if (count < 0) output->elements = nullptr;
     for (int64_t i = 0; output->elements && i < count; i++)
         if (!is_short(output->elements[i])) output->elements = nullptr;
-    return STOKER_OK;
 }
 
 // Sets `*ready` if the node's rule may run.
@@ -130,6 +134,9 @@ static Status infer_node(Walk *walk, Node *node) {
     TRY(node->op->shape(walk->graph, node));
     FOR_EACH (output, node->outputs)
         if (*output) TRY(settle_output(walk, node, *output));
+    formulas_follow(walk->graph, node);
+    FOR_EACH (output, node->outputs)
+        if (*output) limit_elements(*output);
     return STOKER_OK;
 }
 

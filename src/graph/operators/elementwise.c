@@ -8,38 +8,7 @@ enum { MAX_FIXED_INPUTS = 3 };
 
 static Ex *new_operands(Pool *pool, size_t count) { return NEW_ARRAY(pool, Ex, count + MAX_FIXED_INPUTS); }
 
-// The elements of each input, if all are known, some come from dimensions, and each has one or `length` of them.
-static const ExList *tracked_operands(Graph *graph, const Node *node, size_t count, size_t length) {
-    bool any = false;
-    for (size_t i = 0; i < count; i++) any |= node->inputs.at[i] && node->inputs.at[i]->elements;
-    if (!any) return nullptr;
-    ExList *lists = NEW_ARRAY(graph->pool, ExList, count);
-    for (size_t i = 0; i < count; i++)
-        if (!rule_list(graph->exprs, node->inputs.at[i], &lists[i]) || (lists[i].count > 1 && lists[i].count != length))
-            return nullptr;
-    return lists;
-}
-
-// A result that depends on a dimension is taken to fit int32; it is worked out again once the dimension is known.
-static void track_elements(Graph *graph, Node *node, size_t count) {
-    Value *y = node->outputs.at[0];
-    int64_t dims[MAX_RANK];
-    if (!((INDEX_TYPES | BOOL_TYPE) >> y->type & 1U) || !value_known_shape(y, dims)) return;
-    const int64_t length = element_count(y->rank, dims);
-    if (length < 1 || length > MAX_TRACKED_ELEMENTS) return;
-    const ExList *lists = tracked_operands(graph, node, count, (size_t)length);
-    if (!lists) return;
-    Ex *elements = NEW_ARRAY(graph->pool, Ex, (size_t)length);
-    Ex *operands = new_operands(graph->pool, count);
-    for (size_t e = 0; e < (size_t)length; e++) {
-        for (size_t i = 0; i < count; i++) operands[i] = lists[i].count ? lists[i].at[e % lists[i].count] : nullptr;
-        Ex result = node->op->element(node, operands);
-        elements[e] = ex_known(result, nullptr) ? ex_cast(result, y->type) : result;
-    }
-    y->elements = elements;
-}
-
-Status elementwise_output(Graph *graph, Node *node, size_t count, Type type) {
+Status elementwise_output(Graph *, Node *node, size_t count, Type type) {
     int rank = 0;
     Ex dims[MAX_RANK];
     for (size_t i = 0; i < count; i++) {
@@ -47,7 +16,6 @@ Status elementwise_output(Graph *graph, Node *node, size_t count, Type type) {
         if (x) TRY(rule_broadcast(&rank, dims, x->rank, x->dims));
     }
     rule_output(node->outputs.at[0], type, rank, dims);
-    track_elements(graph, node, count);
     return STOKER_OK;
 }
 

@@ -79,25 +79,7 @@ static Status read_axis(const Node *node, int *axis) {
     return rule_axis(node_integer(node, "axis", 0), node->inputs.at[0]->rank, axis);
 }
 
-static Status gather_tracked(Graph *graph, const Node *node) {
-    const Value *x = node->inputs.at[0];
-    const Value *given = node->inputs.at[1];
-    int64_t dims[MAX_RANK];
-    Integers indices;
-    if (x->rank != 1 || !x->elements || !value_known_shape(given, dims) ||
-        element_count(given->rank, dims) > MAX_TRACKED_ELEMENTS || !rule_integers(graph->exprs, given, &indices))
-        return STOKER_OK;
-    Ex *elements = NEW_ARRAY(graph->pool, Ex, indices.count);
-    for (size_t i = 0; i < indices.count; i++) {
-        int64_t position = 0;
-        TRY(resolve_index(indices.at[i], x->dims[0]->integer, &position));
-        elements[i] = x->elements[position];
-    }
-    node->outputs.at[0]->elements = elements;
-    return STOKER_OK;
-}
-
-static Status shape_gather(Graph *graph, Node *node) {
+static Status shape_gather(Graph *, Node *node) {
     const Value *x = node->inputs.at[0];
     const Value *indices = node->inputs.at[1];
     int axis = 0;
@@ -109,7 +91,7 @@ static Status shape_gather(Graph *graph, Node *node) {
     for (int i = 0; i < indices->rank; i++) dims[rank++] = indices->dims[i];
     for (int i = axis + 1; i < x->rank; i++) dims[rank++] = x->dims[i];
     rule_output(node->outputs.at[0], x->type, rank, dims);
-    return gather_tracked(graph, node);
+    return STOKER_OK;
 }
 
 // Gather and GatherElements differ only in which of the output's axes the indices span.

@@ -6,9 +6,6 @@
 // The fused operators that ONNX Runtime's optimiser writes.
 #define MICROSOFT_DOMAIN "com.microsoft"
 
-// `elements` is kept for tensors of at most this many.
-enum { MAX_TRACKED_ELEMENTS = 64 };
-
 // Sets an output's type and shape.
 void rule_output(Value *output, Type type, int rank, const Ex *dims);
 // The same when no dimension is known yet: each is a new symbol. `rank` may be -1.

@@ -82,19 +82,10 @@ static Status read_cuts(Exprs *exprs, Lowering *lowering, const Node *node, Cut 
     return STOKER_OK;
 }
 
-static void cut_elements(Graph *graph, const Value *x, Cut cut, Value *y) {
-    if (x->rank != 1 || !x->elements || !cut.start || !ex_known(cut.start, nullptr) || !ex_known(cut.count, nullptr))
-        return;
-    Ex *elements = NEW_ARRAY(graph->pool, Ex, (size_t)cut.count->integer);
-    for (int64_t i = 0; i < cut.count->integer; i++) elements[i] = x->elements[cut.start->integer + (i * cut.step)];
-    y->elements = elements;
-}
-
-static void cut_output(Graph *graph, const Value *x, const Cut *cuts, Value *y) {
+static void cut_output(const Value *x, const Cut *cuts, Value *y) {
     Ex dims[MAX_RANK];
     for (int i = 0; i < x->rank; i++) dims[i] = cuts[i].count;
     rule_output(y, x->type, x->rank, dims);
-    cut_elements(graph, x, cuts[0], y);
 }
 
 static void define_cut(Lowering *lowering, const Cut *cuts, const Value *y) {
@@ -108,7 +99,7 @@ static Status shape_slice(Graph *graph, Node *node) {
     Cut cuts[MAX_RANK] = {};
     for (size_t i = 1; i < node->inputs.count; i++) TRY(rule_type(node->inputs.at[i], INDEX_TYPES));
     TRY(read_cuts(graph->exprs, nullptr, node, cuts));
-    cut_output(graph, node->inputs.at[0], cuts, node->outputs.at[0]);
+    cut_output(node->inputs.at[0], cuts, node->outputs.at[0]);
     return STOKER_OK;
 }
 
@@ -168,7 +159,7 @@ static Status shape_split(Graph *graph, Node *node) {
     TRY(rule_type(node_input(node, 1), INDEX_TYPES));
     TRY(read_parts(graph->exprs, node, &parts));
     for (size_t i = 0; i < node->outputs.count; i++)
-        if (node->outputs.at[i]) cut_output(graph, node->inputs.at[0], parts + (i * MAX_RANK), node->outputs.at[i]);
+        if (node->outputs.at[i]) cut_output(node->inputs.at[0], parts + (i * MAX_RANK), node->outputs.at[i]);
     return STOKER_OK;
 }
 
@@ -178,17 +169,6 @@ static Status lower_split(Lowering *lowering, const Node *node) {
     for (size_t i = 0; i < node->outputs.count; i++)
         if (node->outputs.at[i]) define_cut(lowering, parts + (i * MAX_RANK), node->outputs.at[i]);
     return STOKER_OK;
-}
-
-static void join_elements(Graph *graph, const Node *node, Value *y) {
-    if (y->rank != 1 || y->dims[0]->high > MAX_TRACKED_ELEMENTS) return;
-    ExList joined = {};
-    FOR_EACH (input, node->inputs) {
-        ExList part;
-        if (!rule_list(graph->exprs, *input, &part)) return;
-        FOR_EACH (element, part) PUSH(graph->pool, joined, *element);
-    }
-    y->elements = joined.at;
 }
 
 static Status shape_concat(Graph *graph, Node *node) {
@@ -208,7 +188,6 @@ static Status shape_concat(Graph *graph, Node *node) {
         TRY(rule_size(dims[axis]));
     }
     rule_output(node->outputs.at[0], first->type, first->rank, dims);
-    join_elements(graph, node, node->outputs.at[0]);
     return STOKER_OK;
 }
 

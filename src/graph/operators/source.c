@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "graph/fractions.h"
 #include "graph/operators/rules.h"
 
 static int clamp_axis(int64_t axis, int rank) { return (int)max64(0, min64(axis < 0 ? axis + rank : axis, rank)); }
@@ -64,16 +65,19 @@ static Status lower_filled(Lowering *lowering, const Node *node) {
 
 // These two leave `*count` as it is while the inputs are not known.
 static Status count_reals(Exprs *exprs, const Node *node, Ex *count) {
-    double given[3];
+    Ex given[3];
     for (size_t i = 0; i < COUNT_OF(given); i++) {
         const Value *input = node->inputs.at[i];
-        if (!input->data) return STOKER_OK;
-        given[i] = element_real(input->type, input->data, 0);
+        if (!input->data && !input->elements) return STOKER_OK;
+        given[i] = input->data ? ex_constant(exprs, DOUBLE, element_real(input->type, input->data, 0))
+                               : ex_convert(input->elements[0], DOUBLE);
     }
-    const double steps = ceil((given[1] - given[0]) / given[2]);
-    if (!isfinite(steps))
-        return FAIL(STOKER_INVALID, "the range from %g to %g by %g has no end", given[0], given[1], given[2]);
-    *count = ex_integer(exprs, max64(real_to_integer(steps), 0));
+    const Ex steps = ex_apply(EX_CEIL, ex_div(ex_sub(given[1], given[0]), given[2]), nullptr);
+    if (steps->op == EX_CONSTANT && !isfinite(steps->real))
+        return FAIL(STOKER_INVALID, "the range from %g to %g by %g has no end", given[0]->real, given[1]->real,
+                    given[2]->real);
+    const Ex whole = steps->op == EX_CONSTANT ? ex_convert(steps, INTEGER) : ex_truncated(steps);
+    if (whole) *count = ex_max(whole, ex_like(whole, 0));
     return STOKER_OK;
 }
 

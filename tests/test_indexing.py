@@ -49,6 +49,34 @@ def test_a_large_scatter_is_quick_and_the_same_in_every_run(merge, device):
     assert len({run["y"].tobytes() for run in runs}) == 1
 
 
+INDEXERS = [
+    Case("Gather(x, i)", x=(5, 3), i=[4, 0]),
+    Case("ScatterElements(x, i, u)", x=(5,), i=[4, 0], u=(2,)),
+    Case("GatherElements(x, i)", x=(5,), i=[4, 0]),
+    Case("GatherND(x, i)", x=(5, 3), i=[[4, 0]]),
+    Case('ScatterND<reduction="add">(x, i, u)', x=(5,), i=[[4], [0]], u=(2,)),
+    Case("TensorScatter(x, u, i)", x=(2, 5, 3), u=(2, 1, 3), i=[4, 0], opset=24, oracle="reference"),
+    Case("MaxUnpool<kernel_shape=[2]>(x, i)", x=(1, 1, 2), i=[[[2, 0]]]),
+    Case("ReverseSequence(x, i)", x=(4, 2), i=[4, 1]),
+    Case("RoiAlign(x, r, i)", x=(5, 1, 3, 3), r=[[0.0, 0, 2, 2]], i=[4]),
+    Case("RotaryEmbedding(x, C, S, i)", x=(1, 1, 2, 4), C=(5, 2), S=(5, 2), i=[[4, 0]], opset=23),
+    Case("SoftmaxCrossEntropyLoss(x, i)", x=(2, 5), i=[4, 0]),
+]
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=case.text, marks=[pytest.mark.heavy] * (i > 1)) for i, case in enumerate(INDEXERS)]
+)
+def test_an_index_out_of_range_fails_its_own_run_alone(case, device):
+    with binding.Model(case.model(), device) as model:
+        for wrong in (5, -6, 2**32, -(2**63)):
+            indices = case.inputs["i"].copy()
+            indices.flat[0] = wrong
+            with pytest.raises(binding.Error, match=rf"\({case.nodes[0].op_type}\): .*(out of range|the cache's end)"):
+                model.run(case.inputs | {"i": indices})
+            assert_close(model.run(case.inputs), case.expected())
+
+
 def test_assigning_through_a_mask_takes_any_number_of_updates():
     """As PyTorch exports x[x < t] *= 2."""
     text = "m = Less(x, t); n = NonZero(m); i = Transpose(n); g = GatherND(x, i); u = Add(g, g); ScatterND(x, i, u)"

@@ -6,9 +6,16 @@ import numpy as np
 import pytest
 
 import binding
-from graphs import Case, assert_close, attributes
+from graphs import Case, assert_close, attributes, integers, normal
 
-RULES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+RULES = [
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+]
 SAMPLERS = [
     *({"nearest_mode": rounding} for rounding in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")),
     *({"mode": mode, "antialias": antialias} for mode in ("linear", "cubic") for antialias in (0, 1)),
@@ -19,17 +26,27 @@ PADDINGS = [{"auto_pad": mode} for mode in ("VALID", "SAME_UPPER", "SAME_LOWER")
 ]
 
 
-def check(case):
-    assert_close(binding.run(case.model(), case.inputs, threads=1), case.expected(), context=str(case))
+def check(case, tolerance=0.0, device="cpu"):
+    assert_close(
+        binding.run(case.model(), case.inputs, device=device, threads=1), case.expected(), tolerance, str(case)
+    )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("sampler", SAMPLERS, ids=lambda sampler: attributes(**sampler))
 @pytest.mark.parametrize("rule", RULES)
-def test_resize_is_the_references_on_odd_sizes(rule, sampler):
+def test_resize_is_the_references_on_odd_sizes(rule, sampler, device):
     operator = f"Resize{attributes(coordinate_transformation_mode=rule, **sampler)}"
+    region = [0.13, -0.21, 0.77, 1.09]  # which only tf_crop_and_resize reads
     for sizes in ([13, 3], [2, 17], [5, 7]):
-        check(Case(f"{operator}(x,,, N)", x=(5, 11), N=sizes, oracle="reference"))
-    check(Case(f"{operator}(x,, S)", x=(5, 12), S=[3.0, 0.25], oracle="reference"))
+        check(Case(f"{operator}(x, R,, N)", x=(5, 11), R=region, N=sizes, oracle="reference"), device=device)
+    check(Case(f"{operator}(x, R, S)", x=(5, 12), R=region, S=[3.0, 0.25], oracle="reference"), device=device)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS[:4], ids=lambda sampler: attributes(**sampler))
+def test_the_resize_rule_that_the_reference_lacks_is_onnx_runtimes(sampler):
+    operator = f"Resize{attributes(coordinate_transformation_mode='tf_half_pixel_for_nn', **sampler)}"
+    check(Case(f"{operator}(x, E, E, N)", x=(1, 1, 5, 11), E=np.float32([]), N=[1, 1, 14, 4], opset=11))
 
 
 @pytest.mark.parametrize("padding", PADDINGS, ids=str)
@@ -62,3 +79,25 @@ def test_slice_clamps_its_bounds(step):
 def test_pad_continues_a_row_past_its_own_length(mode):
     for size, before, after in itertools.product((1, 2, 4), (0, 1, 9), (0, 3, 8)):
         check(Case(f'Pad<mode="{mode}">(x, P)', x=(size,), P=[before, after], oracle=lambda x, p: np.pad(x, p, mode)))
+
+
+def test_regions_of_every_size_are_onnx_runtimes():
+    corners = normal(60, 4, scale=9)
+    for mode, rule, ratio in itertools.product(("avg", "max"), ("half_pixel", "output_half_pixel"), (0, 1, 3)):
+        settings = {"mode": mode, "coordinate_transformation_mode": rule, "sampling_ratio": ratio}
+        text = f"RoiAlign{attributes(output_height=3, output_width=2, **settings)}(x, r, i)"
+        check(Case(text, x=(2, 2, 5, 6), r=lambda random: np.sort(corners(random)), i=integers(0, 1, 60)), 1e-4)
+
+
+@pytest.mark.parametrize("length", [1, 2, 8, 13, 64, 143, 400, 4096])
+def test_a_transform_of_any_length_is_numpys(length):
+    def oracle(x, _):
+        spectrum = np.fft.ifft(x @ [1, 1j], axis=0)
+        return np.stack([spectrum.real, spectrum.imag], -1)
+
+    check(Case("DFT<inverse=1>(x,, A)", x=normal(length, 3, 2, dtype=np.float64), A=0, oracle=oracle))
+
+
+def test_determinants_of_singular_and_large_matrices():
+    for x in (np.float64([[0, 1, 2], [0, 3, 4], [0, 5, 7]]), np.eye(5)[::-1], normal(2, 40, 40, dtype=np.float64)):
+        check(Case("Det(x)", x=x, oracle=np.linalg.det), 1e-10)

@@ -1,5 +1,7 @@
 // com.microsoft's Attention, which projects its input itself, and MultiHeadAttention. Their masks add a finite number,
 // so a query that may see nothing still has a result.
+#include <math.h>
+
 #include "graph/operators/attention.h"
 #include "graph/operators/call.h"
 
@@ -58,15 +60,14 @@ static Ex mask_score(void *context, const Ex *index, Ex score) {
     const Masking *m = context;
     const Node *node = m->lowering->node;
     Buffer *mask = rule_input(m->lowering, mask_input(node)), *bias = rule_input(m->lowering, SCORE_BIAS);
-    Ex seen = mask ? is_unmasked(m, mask, index) : ex_like(m->past, 1);
-    if (node_integer(node, "unidirectional", 0)) {
-        const Ex alone = ex_equal(lower_extent(m->lowering, m->attention->q, AT_TOKEN), ex_like(seen, 1));
-        seen = ex_and(seen, ex_or(alone, ex_not(ex_less(ex_add(index[AT_TOKEN], m->past), index[AT_FEATURE]))));
-    }
     if (bias) score = ex_add(score, lower_read_broadcast(m->lowering, bias, HEADS_RANK, index));
-    if (ex_is(seen, 1)) return score;
-    return ex_add(score,
-                  ex_select(seen, ex_like(score, 0), ex_like(score, node_real(node, "mask_filter_value", -10000))));
+    const Ex filter = ex_like(score, node_real(node, "mask_filter_value", -10000));
+    if (mask) score = ex_add(score, ex_select(is_unmasked(m, mask, index), ex_like(score, 0), filter));
+    if (!node_integer(node, "unidirectional", 0)) return score;
+    // A single query sees every key, with or without a past.
+    const Ex several = ex_less(ex_like(m->past, 1), lower_extent(m->lowering, m->attention->q, AT_TOKEN));
+    const Ex later = ex_less(ex_add(index[AT_TOKEN], m->past), index[AT_FEATURE]);
+    return ex_select(ex_and(several, later), ex_like(score, -INFINITY), score);
 }
 
 // Defines the result, and leaves the keys and values in `heads` with their past before them.

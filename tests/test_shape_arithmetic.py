@@ -29,6 +29,7 @@ CASES = {
         FAR=[1 - 2**63],
         ZERO=[0],
     ),
+    "the last of a row": Case("l = Slice(x, LAST, END, LAST); Div(x, l)", x=(7, 5), LAST=[-1], END=[2**63 - 1]),
     "a product": Case(f"{SHAPE} n = ReduceProd(s); Reshape(x, n)", x=(7, 5)),
     "a square": Case(
         f"{SHAPE} n = ReduceMax(s); e = Tile(n, TWO); p = Sub(e, s); q = Concat<axis=0>(p, p); Pad(x, q)",
@@ -83,7 +84,7 @@ def test_one_flexible_build_serves_every_shape(name):
     assert run_at_many_shapes(CASES[name]) == 0
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "the last of a row"])  # which may have none
 def test_the_sizes_may_come_from_the_data(name):
     assert runs_when_cut(CASES[name], "all", "cpu")
 

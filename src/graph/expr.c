@@ -252,8 +252,8 @@ static Ex linear_form(ExprOp op, Ex a, int64_t k) {
 // A simpler form of an integer operation, or null. A commutative one has its constant, if any, in `b`.
 static Ex simplify_integer(ExprOp op, Ex a, Ex b) {
     switch (op) {
-    case EX_LEAST: return a == b || a->high <= b->low ? a : b->high <= a->low ? b : nullptr;
-    case EX_GREATEST: return a == b || a->low >= b->high ? a : b->low >= a->high ? b : nullptr;
+    case EX_LEAST: return ex_never_above(a, b) ? a : ex_never_above(b, a) ? b : nullptr;
+    case EX_GREATEST: return ex_never_above(b, a) ? a : ex_never_above(a, b) ? b : nullptr;
     case EX_AND: return a == b || (ex_is(b, 1) && is_condition(a)) ? a : ex_is(b, 0) ? b : nullptr;
     case EX_OR: return a == b || ex_is(b, 0) ? a : ex_is(b, 1) && is_condition(a) ? b : nullptr;
     default: return ex_known(b, nullptr) ? linear_form(op, a, b->integer) : nullptr;

@@ -18,3 +18,5 @@ Ex ex_integer_less(Ex a, Ex b);
 int64_t ex_fold_integer(ExprOp op, long long a, long long b);
 // `e` with other args, simplified anew.
 Ex ex_rebuild(Ex e, const Ex *args);
+// Whether the integer `a` is provably at most `b`.
+bool ex_never_above(Ex a, Ex b);

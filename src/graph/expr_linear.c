@@ -172,8 +172,12 @@ static Ex divide(ExprOp op, Ex a, int64_t divisor) {
         if (!quotient) result = ex_add(ex_times(result, common), finer.rest);
     }
     int64_t both = 0;
-    if (quotient && rest->op == EX_DIVIDE_BY && !__builtin_mul_overflow(rest->integer, divisor, &both))
-        result = divide(op, rest->args[0], both);
+    // (n/2 + 1)/2 is (n + 2)/4, so the size after any number of strided layers is one division.
+    const bool shifted = rest->op == EX_SUM && rest->count == 1 && rest->factors[0] == 1;
+    const Ex inner = shifted ? rest->args[0] : rest;
+    if (quotient && inner->op == EX_DIVIDE_BY && !__builtin_mul_overflow(inner->integer, divisor, &both) &&
+        (!shifted || (modest(inner->args[0]) && both < INT32_MAX)))
+        result = divide(op, ex_plus(inner->args[0], shifted ? rest->integer * inner->integer : 0), both);
     if (!quotient && rest->op == EX_MODULO_BY && rest->integer % divisor == 0)
         result = divide(op, rest->args[0], divisor);
     if (!result) result = division_node(op, rest, divisor);
@@ -182,6 +186,12 @@ static Ex divide(ExprOp op, Ex a, int64_t divisor) {
 
 Ex ex_divide_by(Ex a, int64_t b) { return divide(EX_DIVIDE_BY, a, b); }
 Ex ex_modulo_by(Ex a, int64_t b) { return divide(EX_MODULO_BY, a, b); }
+
+bool ex_never_above(Ex a, Ex b) {
+    if (a == b || a->high <= b->low) return true;
+    // Only sums can have terms that cancel.
+    return (a->op == EX_SUM || b->op == EX_SUM) && modest(a) && modest(b) && ex_sub(a, b)->high <= 0;
+}
 
 Ex ex_integer_less(Ex a, Ex b) {
     Exprs *exprs = a->owner;

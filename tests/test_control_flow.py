@@ -1,14 +1,18 @@
 """Functions, If, Loop, Scan, sequences and optionals, and builds that are specialised to the values of inputs."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
 import binding
+import driver
 from graphs import assert_close, runtime_session
 
 RANDOM = np.random.default_rng(4)
+BRANCHES = "then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Abs(x) }"
 
 
 def parse(text, opset=18):
@@ -109,10 +113,21 @@ def test_if_with_branches_of_different_rank_loads_unedited(device):
             assert_close(model.run({"x": x}), {"y": np.maximum(x[:, 0] if shape[1] == 1 else x, 0)})
 
 
+@pytest.mark.gpu
+def test_flexible_build_takes_the_usual_branch_of_two_ranks():
+    with binding.Model(parse(SQUEEZE_IF_ONE), "cuda", dims={"n": 3, "m": (1, 4, 9)}) as model:
+        for m in 2, 9, 1, 5:
+            x = normal(3, m)
+            assert_close(model.run({"x": x}), {"y": np.maximum(x[:, 0] if m == 1 else x, 0)})
+            assert model.stats().specialised == (m == 1)
+        assert len(model.builds) == 2
+
+
 def test_if_that_the_shapes_decide_is_gone_after_loading():
     described = binding.inspect(parse(SQUEEZE_IF_ONE.replace("[n,m]", "[n,1]")))
     assert "If" not in described["operators"]
     assert described["outputs"][0]["shape"] == ["n"]
+    assert {"If", "Squeeze"} <= set(binding.inspect(parse(SQUEEZE_IF_ONE))["operators"])
 
 
 def test_nested_bodies_see_outer_names_in_any_order(device):
@@ -252,6 +267,48 @@ def test_values_and_free_dimensions_together():
     assert check(model, "cuda", *feeds, dims={"n": (1, 2, 8)}) == 4
 
 
+@pytest.mark.gpu
+def test_capture_follows_a_condition_in_every_launch_and_refuses_a_shape():
+    model = parse(f"g (float[3] x, bool p) => (float[3] y) {{ y = If(p) <{BRANCHES}> }}")
+    x, launches = np.float32([1, -2, 3]), []
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(driver.primary_context())
+        stream = stack.enter_context(driver.new_stream())
+        loaded = [stack.enter_context(binding.Model(each, "cuda")) for each in (model, parse(RESHAPE))]
+        branch, reshape = (stack.enter_context(each.session()) for each in loaded)
+        arrays = (x, np.array(True), 0 * x, normal(2, 3, 4), integers(6, 4), normal(6, 4))
+        source, p, y, wide, s, z = (stack.enter_context(driver.Memory(array)) for array in arrays)
+        assert_close(branch.run({"x": x, "p": True}), {"y": -x})  # a build for that value must not be captured
+        for session in branch, reshape:
+            session.call("set_stream", stream)
+        with driver.capture(stream, launches):
+            branch.call("run", driver.on_gpu(x=source, p=p), 2, driver.on_gpu(y=y), 1)
+            with pytest.raises(binding.Error, match=r"input 's' decide .* outside a stream capture"):
+                reshape.call("run", driver.on_gpu(x=wide, s=s), 2, driver.on_gpu(y=z), 1)
+        for condition, expected in (False, np.abs(x)), (True, -x):
+            p.write(np.array(condition))
+            launches[0]()
+            assert_close({"y": y.read()}, {"y": expected})
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+def test_deciding_input_is_read_back_after_its_producer():
+    torch = pytest.importorskip("torch")
+    arrays = {"x": normal(2, 3, 4), "s": integers(6, 4)}
+    s, later, producer = torch.tensor([6, 4]).cuda(), torch.tensor([3, 8]).cuda(), torch.cuda.Stream()
+    tensors = binding.describe(arrays)
+    tensors[1].memory, tensors[1].data = binding.MEMORIES["gpu"], s.data_ptr()
+    with binding.Model(parse(RESHAPE), "cuda") as model, model.session() as session:
+        torch.cuda.synchronize()
+        assert session.prepare(tensors)[0].shape[:2] == [6, 4]
+        with torch.cuda.stream(producer):
+            torch.cuda._sleep(200_000_000)
+            s.copy_(later)
+        session.call("wait", binding.c_void_p(producer.cuda_stream))
+        assert session.prepare(tensors)[0].shape[:2] == [3, 8]
+
+
 def test_engine_file_keeps_bodies_and_serves_other_values(cli, tmp_path):
     onnx.save(parse(RESHAPE), tmp_path / "m.onnx")
     np.save(tmp_path / "s.npy", integers(6, 4))
@@ -297,6 +354,14 @@ def test_trip_count_from_an_input_and_a_state_that_grows(device):
             more = Less(i, three)  f = Cast<to = 1>(i)  u = Mul(x, f)  t = Concat<axis = 0>(s, u) }>
     }""")
     check(model, device, *({"x": normal(2), "n": n, "go": go} for n, go in ((2, True), (2**40, True), (5, False))))
+
+
+def test_input_that_ends_a_loop_is_not_held_to_the_limit_of_open_trips():
+    model = parse("""g (float[2] x, int64 n) => (float[2] y) <bool yes = {1}> {
+        y = Loop(, yes, x) <body = b (int64 i, bool c, float[2] s) => (bool more, float[2] t) {
+            more = Less(i, n)  t = Add(s, x) }>
+    }""")
+    check(model, "cpu", *({"x": normal(2), "n": n} for n in (*range(8), 300)))
 
 
 def halving(count):
@@ -362,13 +427,13 @@ def test_scan_of_a_free_length(device):
 
 def test_sequences_inside_a_graph(device):
     model = parse("""g (float[5,4] x, int64 at) => (float[?,?] joined, float[?,?] stacked, float[4] picked, int64 n)
-            <int64 two = {2}, int64 back = {-2}, int64[2] parts = {1, 4}> {
+            <int64 single = {1}, int64 two = {2}, int64 back = {-2}, int64[2] parts = {1, 4}> {
         pairs = SplitToSequence(x, two)  uneven = SplitToSequence(x, parts)  tail = SequenceAt(uneven, back)
         longer = SequenceInsert(pairs, tail, back)  shorter = SequenceErase(longer)
         one = SequenceInsert(shorter, x)  other = SequenceInsert(shorter, tail)  n = SequenceLength(one)
         mapped = SequenceMap(other, tail) <body = f (float[?,4] s, float[1,4] t) => (float[?,4] u) { u = Mul(s, t) }>
         joined = ConcatFromSequence<axis = 0>(mapped)
-        rows = SplitToSequence<keepdims = 0>(x)  picked = SequenceAt(rows, at)
+        rows = SplitToSequence<keepdims = 0>(x, single)  picked = SequenceAt(rows, at)
         stacked = ConcatFromSequence<axis = -1, new_axis = 1>(rows)
     }""")
     assert check(model, device, *({"x": normal(5, 4), "at": at} for at in (0, -1, 3))) == 1
@@ -439,7 +504,6 @@ def graph(nodes, functions=""):
     return parse(f"g (float[100] x) => (y) <{constants}> {{ {nodes} }} {functions}")
 
 
-BRANCHES = "then_branch = t () => (a) { a = Neg(x) }, else_branch = e () => (b) { b = Abs(x) }"
 SAME = "<body = b (i, c, s) => (c, s) {}>"
 INVALID = {
     "calls itself": graph("y = local.F(x)", function("F (x) => (y) { y = local.F(x) }")),

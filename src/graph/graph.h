@@ -101,6 +101,7 @@ typedef struct Graph {
     Values inputs, outputs;
     ExList sizes; // the symbols in the inputs' shapes, if the graph is to be planned for their whole ranges
     VECTOR(int64_t) usual_sizes; // of each, for choosing between kernels
+    ExList conditions;           // on those sizes, that rewriting has taken for granted
     Nodes nodes;
     bool final; // it is about to be planned, so nothing more will become known about its inputs
     VECTOR(Property) metadata;

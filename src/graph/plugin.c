@@ -58,7 +58,8 @@ static Status check_plugin(const Node *node) {
     FOR_EACH (output, node->outputs)
         if (!*output) return FAIL(STOKER_UNSUPPORTED, "a plugin's node cannot omit an output");
     FOR_EACH (attribute, node->attributes)
-        if (attribute->kind == ATTRIBUTE_TENSOR || attribute->kind == ATTRIBUTE_OTHER)
+        if (attribute->kind != ATTRIBUTE_INTEGERS && attribute->kind != ATTRIBUTE_REALS &&
+            attribute->kind != ATTRIBUTE_TEXT)
             return FAIL(STOKER_UNSUPPORTED, "the attribute %s is neither numbers nor a text", attribute->name);
     return STOKER_OK;
 }

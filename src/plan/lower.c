@@ -138,6 +138,7 @@ static Status lower_inputs(Plan *plan, Lowering *lowering, const Graph *graph) {
         const Ex symbol = graph->sizes.at[i];
         ex_define(symbol->name, ex_size(plan->exprs, sizes, (int64_t)i, symbol->low, symbol->high));
     }
+    FOR_EACH (condition, graph->conditions) PUSH(plan->pool, plan->conditions, ex_import(plan->exprs, *condition));
     FOR_EACH (input, graph->inputs) {
         TRY(check_shape(lowering, *input));
         table_set(&lowering->buffers, *input, lower_input(plan, lowering, *input));

@@ -72,24 +72,35 @@ static void put_engine(Inspection *inspection, const Engine *engine) {
     put(inspection, about, "kernel_bytes", json_integer((json_int_t)bytes));
 }
 
-// What is left to run once constants are folded.
-static void put_contents(Inspection *inspection, const Graph *graph) {
-    json_t *operators = put(inspection, inspection->root, "operators", json_object());
-    Table counted = {inspection->pool};
-    int64_t parameters = 0;
-    for (size_t i = 0; i < graph->nodes.count; i++) {
-        const Node *node = graph->nodes.at[i];
-        const char *name = pool_format(inspection->pool, "%s%s%s", node->domain, *node->domain ? "." : "", node->type);
-        name = printable_in_json(inspection->pool, name);
-        put(inspection, operators, name, json_integer(json_integer_value(json_object_get(operators, name)) + 1));
-        FOR_EACH (input, node->inputs) {
-            if (!*input || !(*input)->data || table_get(&counted, (*input)->data)) continue;
-            table_set(&counted, (*input)->data, *input);
-            parameters += value_count(*input);
-        }
+typedef struct {
+    Inspection *inspection;
+    json_t *operators;
+    Table counted;
+    int64_t nodes, parameters;
+} Census;
+
+static Status count_node(void *context, Node *node) {
+    Census *census = context;
+    Pool *pool = census->inspection->pool;
+    const char *name = pool_format(pool, "%s%s%s", node->domain, *node->domain ? "." : "", node->type);
+    name = printable_in_json(pool, name);
+    put(census->inspection, census->operators, name,
+        json_integer(json_integer_value(json_object_get(census->operators, name)) + 1));
+    census->nodes++;
+    FOR_EACH (input, node->inputs) {
+        if (!*input || !(*input)->data || table_get(&census->counted, (*input)->data)) continue;
+        table_set(&census->counted, (*input)->data, *input);
+        census->parameters += value_count(*input);
     }
-    put(inspection, inspection->root, "nodes", json_integer((json_int_t)graph->nodes.count));
-    put(inspection, inspection->root, "parameters", json_integer(parameters));
+    return STOKER_OK;
+}
+
+// What is left to run once constants are folded, inside bodies too.
+static void put_contents(Inspection *inspection, const Graph *graph) {
+    Census census = {inspection, put(inspection, inspection->root, "operators", json_object()), {inspection->pool}};
+    (void)nodes_visit(graph->nodes, count_node, &census);
+    put(inspection, inspection->root, "nodes", json_integer(census.nodes));
+    put(inspection, inspection->root, "parameters", json_integer(census.parameters));
 }
 
 static void put_refusals(Inspection *inspection, Refusals refusals) {

@@ -26,6 +26,28 @@ static Status take_both(Rewriter *rewriter, Instance *branches, Value *condition
     return rewrite_knows(rewriter, results[sound]) ? give_outputs(rewriter, results[sound]) : rewriter->status;
 }
 
+static Ex at_usual_size(void *context, Ex e) {
+    const Graph *graph = context;
+    for (size_t i = 0; i < graph->sizes.count; i++)
+        if (graph->sizes.at[i] == e) return ex_integer(e->owner, graph->usual_sizes.at[i]);
+    return e;
+}
+
+// If the sizes of the inputs decide the condition, takes it to be what it is at the usual ones. Other sizes then get
+// another build. PyTorch writes such a node, with branches of different rank, to squeeze an axis that varies.
+static bool assume_usual(Graph *graph, const Value *condition, int64_t *known) {
+    const Ex formula = value_formula(graph, condition);
+    if (!formula || !ex_known(ex_rewrite(formula, at_usual_size, graph), known)) return false;
+    PUSH(graph->pool, graph->conditions, *known ? formula : ex_not(formula));
+    return true;
+}
+
+static Status take_one(Rewriter *rewriter, bool way) {
+    Instance branch;
+    TRY(instance_open(rewriter, BRANCHES[way], 0, rewriter->node->outputs.count, &branch));
+    return give_outputs(rewriter, instance_copy(rewriter, &branch, (Values){}));
+}
+
 static Status rewrite_if(Rewriter *rewriter, const Node *node) {
     Value *condition = node->inputs.at[0];
     TRY(rule_scalar(condition, BOOL_TYPE));
@@ -33,12 +55,17 @@ static Status rewrite_if(Rewriter *rewriter, const Node *node) {
     for (size_t way = 0; way < 2; way++)
         TRY(instance_open(rewriter, BRANCHES[way], 0, node->outputs.count, &branches[way]));
     int64_t known;
-    if (value_known_integer(condition, &known))
-        return give_outputs(rewriter, instance_copy(rewriter, &branches[known != 0], (Values){}));
+    if (value_known_integer(condition, &known)) return take_one(rewriter, known != 0);
     if (!rewriter->graph->final) return rewrite_lacks(rewriter, condition, "");
     if (value_want(condition, WANT_WISHED)) return FAIL(STOKER_UNSUPPORTED, "its condition is not known");
 
+    const size_t before = rewriter->graph->nodes.count;
     const Status status = take_both(rewriter, branches, rewrite_scalar(rewriter, condition));
+    if (status == STOKER_UNSUPPORTED && !rewriter->postponed && assume_usual(rewriter->graph, condition, &known)) {
+        rewriter->graph->nodes.count = before;
+        rewriter->status = STOKER_OK;
+        return take_one(rewriter, known != 0);
+    }
     if (status || rewriter->postponed) (void)value_want(condition, WANT_NEEDED);
     return status;
 }

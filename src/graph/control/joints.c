@@ -1,6 +1,25 @@
 // The operators that join copies of bodies. Only rewrite rules make them, from values that they have checked.
 #include "graph/control/rewriter.h"
 
+// A joint has the type of the node that it stands for, which is what messages should name.
+static Node *new_joint(Rewriter *rewriter, const Operator *op, Values inputs) {
+    Node *node = rewrite_node(rewriter, op, inputs);
+    node->domain = "stoker";
+    node->type = rewriter->node->type;
+    return node;
+}
+
+static Value *add_joint(Rewriter *rewriter, const Operator *op, Values inputs) {
+    return rewrite_add(rewriter, new_joint(rewriter, op, inputs));
+}
+
+// A joint whose result is like its last input.
+static Status shape_passed(Graph *, Node *node) {
+    const Value *x = node->inputs.at[node->inputs.count - 1];
+    rule_output(node->outputs.at[0], x->type, x->rank, x->dims);
+    return STOKER_OK;
+}
+
 // Choice
 
 static Status shape_choice(Graph *graph, Node *node) {
@@ -8,8 +27,6 @@ static Status shape_choice(Graph *graph, Node *node) {
     if (yes->type != no->type)
         return FAIL(STOKER_INVALID, "one way gives %s and the other %s", stoker_type_name(yes->type),
                     stoker_type_name(no->type));
-    if (yes->rank != no->rank)
-        return FAIL(STOKER_UNSUPPORTED, "the data decides between results of rank %d and %d", yes->rank, no->rank);
     const Ex condition = value_formula(graph, node->inputs.at[0]);
     Ex dims[MAX_RANK];
     for (int i = 0; i < yes->rank; i++) {
@@ -46,16 +63,17 @@ static Status lower_choice(Lowering *lowering, const Node *node) {
     return STOKER_OK;
 }
 
-static const Operator CHOICE = {"If", 3, 3, 1, "", shape_choice, lower_choice};
+static const Operator CHOICE = {"Choice", 3, 3, 1, "", shape_choice, lower_choice};
 
 Value *rewrite_choice(Rewriter *rewriter, Value *condition, Value *yes, Value *no) {
     if (yes == no || !rewrite_knows(rewriter, VALUES(yes, no))) return yes;
     const Container *a = yes->container, *b = no->container;
-    if (!a && !b) {
-        Node *node = rewrite_node(rewriter, &CHOICE, VALUES(condition, yes, no));
-        node->type = rewriter->node->type;
-        return rewrite_add(rewriter, node);
+    if (!a && !b && yes->rank != no->rank) {
+        rewriter->status =
+            FAIL(STOKER_UNSUPPORTED, "the data decides between results of rank %d and %d", yes->rank, no->rank);
+        return yes;
     }
+    if (!a && !b) return add_joint(rewriter, &CHOICE, VALUES(condition, yes, no));
     if (!a || !b || a->optional != b->optional || a->count != b->count) {
         rewriter->status = FAIL(STOKER_UNSUPPORTED, "the data decides what a sequence or an optional holds");
         return yes;
@@ -68,40 +86,30 @@ Value *rewrite_choice(Rewriter *rewriter, Value *condition, Value *yes, Value *n
 
 // Unless
 
-static Status shape_unless(Graph *, Node *node) {
-    const Value *x = node->inputs.at[1];
-    rule_output(node->outputs.at[0], x->type, x->rank, x->dims);
+static Status lower_check(Lowering *lowering, const Node *node) {
+    Buffer *fails = rule_input(lowering, 0);
+    lower_require(lowering, ex_not(rule_read_single(lowering, fails)), node_text(node, "message", ""));
+    lower_bind(lowering, node->outputs.at[0], fails);
     return STOKER_OK;
 }
 
-static Status lower_unless(Lowering *lowering, const Node *node) {
-    lower_require(lowering, ex_not(rule_read_single(lowering, rule_input(lowering, 0))),
-                  node_text(node, "message", ""));
-    lower_bind(lowering, node->outputs.at[0], rule_input(lowering, 1));
-    return STOKER_OK;
-}
-
-static const Operator UNLESS = {"Unless", 2, 2, 1, "message:s", shape_unless, lower_unless};
-
-// The check has a result of its own, which is never empty or folded, and the value is made to depend on that.
 static Status lower_after(Lowering *lowering, const Node *node) {
     lower_bind(lowering, node->outputs.at[0], rule_input(lowering, 1));
     return STOKER_OK;
 }
 
-static const Operator AFTER = {"Identity", 2, 2, 1, "", shape_unless, lower_after};
+// The check is a node of its own, since one whose result is empty would not be lowered.
+static const Operator CHECK = {"Check", 1, 1, 1, "message:s", shape_passed, lower_check};
+static const Operator AFTER = {"After", 2, 2, 1, "", shape_passed, lower_after};
 
 Value *rewrite_unless(Rewriter *rewriter, Value *fails, const char *message, Value *value) {
     if (value->container) {
-        rewriter->status = FAIL(STOKER_UNSUPPORTED, "%s", message);
+        if (!rewriter->status) rewriter->status = FAIL(STOKER_UNSUPPORTED, "%s", message);
         return value;
     }
-    Node *check = rewrite_node(rewriter, &UNLESS, VALUES(fails, fails));
-    check->type = rewriter->node->type;
+    Node *check = new_joint(rewriter, &CHECK, VALUES(fails));
     node_set_text(rewriter->graph, check, "message", message);
-    Node *after = rewrite_node(rewriter, &AFTER, VALUES(rewrite_add(rewriter, check), value));
-    after->type = rewriter->node->type;
-    return rewrite_add(rewriter, after);
+    return add_joint(rewriter, &AFTER, VALUES(rewrite_add(rewriter, check), value));
 }
 
 // Row
@@ -127,8 +135,11 @@ static Status lower_row(Lowering *lowering, const Node *node) {
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     Ex index[MAX_RANK];
     for (int i = 0; i < out.rank; i++) index[i + (i >= axis)] = out.index[i];
-    index[axis] = ex_nearest_inside(lower_hidden(lowering, node_integer(node, "index", 0), x->dims[axis]),
-                                    lower_extent(lowering, x, axis));
+    const int64_t number = node_integer(node, "index", 0);
+    const Ex hidden = lower_hidden(lowering, number, x->dims[axis]), extent = lower_extent(lowering, x, axis);
+    if (x->length && number >= extent->low)
+        lower_require(lowering, ex_less(hidden, extent), "an index is out of range");
+    index[axis] = ex_nearest_inside(hidden, extent);
     lower_define(lowering, node->outputs.at[0], &out, lower_read(lowering, x, index));
     return STOKER_OK;
 }
@@ -136,18 +147,42 @@ static Status lower_row(Lowering *lowering, const Node *node) {
 static const Operator ROW = {"Row", 1, 1, 1, "axis:i index:i", shape_row, lower_row};
 
 Value *rewrite_row(Rewriter *rewriter, Value *value, int axis, int64_t index) {
-    Node *node = rewrite_node(rewriter, &ROW, VALUES(value));
+    Node *node = new_joint(rewriter, &ROW, VALUES(value));
     node_set_integers(rewriter->graph, node, "axis", 1, &(int64_t){axis});
     node_set_integers(rewriter->graph, node, "index", 1, &index);
     return rewrite_add(rewriter, node);
 }
 
+// Below
+
+static Status shape_below(Graph *, Node *node) {
+    rule_output(node->outputs.at[0], STOKER_BOOL, 0, nullptr);
+    return STOKER_OK;
+}
+
+static Status lower_below(Lowering *lowering, const Node *node) {
+    const Ex number = lower_hidden(lowering, node_integer(node, "number", 0), MAX_TRIPS + 1);
+    lower_define(lowering, node->outputs.at[0], &(Domain){},
+                 ex_less(number, rule_read_single(lowering, rule_input(lowering, 0))));
+    return STOKER_OK;
+}
+
+static const Operator BELOW = {"Below", 1, 1, 1, "number:i", shape_below, lower_below};
+
+Value *rewrite_below(Rewriter *rewriter, int64_t trip, Value *count) {
+    const Ex formula = count ? value_formula(rewriter->graph, count) : nullptr;
+    if (!count || (formula && trip < formula->low)) return nullptr;
+    if (formula && trip >= formula->high) return rewrite_integer(rewriter, STOKER_BOOL, 0);
+    Node *node = new_joint(rewriter, &BELOW, VALUES(count));
+    node_set_integers(rewriter->graph, node, "number", 1, &trip);
+    return rewrite_add(rewriter, node);
+}
+
 // Join
 
-static Status shape_stored(Graph *, Node *node) {
-    const Value *x = node->inputs.at[0];
-    rule_output(node->outputs.at[0], x->type, x->rank, x->dims);
-    node->outputs.at[0]->elements = x->elements;
+static Status shape_stored(Graph *graph, Node *node) {
+    TRY(shape_passed(graph, node));
+    node->outputs.at[0]->elements = node->inputs.at[0]->elements;
     return STOKER_OK;
 }
 
@@ -163,7 +198,7 @@ static const Operator STORED = {"Stored", 1, 1, 1, "", shape_stored, lower_store
 
 Value *rewrite_stored(Rewriter *rewriter, Value *value) {
     if (value->data || value->elements || value->container) return value;
-    return rewrite_add(rewriter, rewrite_node(rewriter, &STORED, VALUES(value)));
+    return add_joint(rewriter, &STORED, VALUES(value));
 }
 
 Value *rewrite_join(Rewriter *rewriter, Values parts, int64_t axis, bool stack) {

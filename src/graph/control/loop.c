@@ -61,7 +61,8 @@ static bool make_trip(Unrolling *loop, Value *active, Values inputs, Values *res
     if (active) {
         Value *before = loop->made ? loop->made : rewrite_integer(rewriter, STOKER_INT64, loop->trips);
         loop->made =
-            APPLY(rewriter, "Add", before, rewrite_apply(rewriter, "Cast", VALUES(active), "to", STOKER_INT64));
+            rewrite_stored(rewriter, APPLY(rewriter, "Add", before,
+                                           rewrite_apply(rewriter, "Cast", VALUES(active), "to", STOKER_INT64)));
     }
     loop->trips++;
     return rewrite_knows(rewriter, loop->state);
@@ -128,79 +129,82 @@ static Status unrolling_close(Unrolling *loop) {
     return STOKER_OK;
 }
 
-// Whether trip number `trip` is below `count`, which is null for no end: null if it is certain to be.
-static Value *is_below(Rewriter *rewriter, int64_t trip, Value *count) {
-    const Ex formula = count ? value_formula(rewriter->graph, count) : nullptr;
-    if (!count || (formula && trip < formula->low)) return nullptr;
-    if (formula && trip >= formula->high) return rewrite_integer(rewriter, STOKER_BOOL, 0);
-    return APPLY(rewriter, "Less", rewrite_integer(rewriter, STOKER_INT64, trip), count);
-}
-
 // Loop
 
 enum { LOOP_COUNT, LOOP_CONDITION, LOOP_STATE };
 
-static Values loop_inputs(const Unrolling *loop, Value *condition) {
+// Within a trip the condition is true, whatever it follows from.
+static Values loop_inputs(const Unrolling *loop, const Value *condition) {
+    static const int64_t ones[MAX_RANK] = {1, 1, 1, 1, 1, 1, 1, 1};
     Rewriter *rewriter = loop->rewriter;
     Values inputs = {};
     PUSH(rewriter->scratch, inputs, rewrite_integer(rewriter, STOKER_INT64, loop->trips));
-    PUSH(rewriter->scratch, inputs, condition);
+    PUSH(rewriter->scratch, inputs, graph_constant(rewriter->graph, STOKER_BOOL, condition->rank, ones, &(bool){true}));
     FOR_EACH (value, loop->state) PUSH(rewriter->scratch, inputs, *value);
     return inputs;
 }
 
-// Called at the first trip that is not certain. It sets the trip at which to stop copying.
-static Status plan_uncertain_trips(const Unrolling *loop, const Value *active, const Value *count, int64_t *end) {
+typedef struct {
+    Value *count;     // of rank 0, or null
+    Value *condition; // the latest, in the shape that the file gives it
+    Value *going;     // whether every condition so far was true, of rank 0
+    Value *undecided; // whether the first trip that is not certain happens
+    int64_t end;      // the trip at which copying stops
+} Progression;
+
+// Called at the first trip that is not certain. Inputs that would lift the limit on open trips are worth a build for
+// each of their values.
+static Status plan_uncertain_trips(const Unrolling *loop, Progression *p, Value *active) {
     Rewriter *rewriter = loop->rewriter;
     if (!rewriter->graph->final) return rewrite_lacks(rewriter, active, "");
-    const Ex formula = count ? value_formula(rewriter->graph, count) : nullptr;
+    const Ex formula = p->count ? value_formula(rewriter->graph, p->count) : nullptr;
     const bool bounded = formula && formula->high <= MAX_TRIPS;
-    // Knowing the count is worth a build, even if the data decides the condition.
-    const bool wanted = (count && value_want(count, WANT_NEEDED) && value_can_be_had(count, WANT_WISHED)) ||
-                        value_want(active, WANT_WISHED);
-    if (wanted) return FAIL(STOKER_UNSUPPORTED, "the number of its trips is not known");
-    *end = bounded ? formula->high : min64(loop->trips + MAX_OPEN_TRIPS, MAX_TRIPS);
+    if (value_want(p->count, WANT_NEEDED) ||
+        (value_can_be_had(active, WANT_WISHED) && value_want(active, bounded ? WANT_WISHED : WANT_NEEDED)))
+        return FAIL(STOKER_UNSUPPORTED, "the number of its trips is not known");
+    p->end = bounded ? formula->high : min64(loop->trips + MAX_OPEN_TRIPS, MAX_TRIPS);
+    p->undecided = active;
     return STOKER_OK;
 }
 
-static Status unroll_loop(Unrolling *loop, Value *count, Value *condition, Value **undecided) {
+// Clears `*more` if the loop has ended or cannot go on.
+static Status advance(Unrolling *loop, Progression *p, bool *more) {
     Rewriter *rewriter = loop->rewriter;
-    // Without a condition to start with, ONNX ignores the one that the body gives, but ONNX Runtime and exporters do
-    // not.
-    if (!condition) condition = rewrite_integer(rewriter, STOKER_BOOL, 1);
-    Value *going = rewrite_scalar(rewriter, condition);
-    for (int64_t end = MAX_TRIPS;;) {
-        Value *active = rewrite_and(rewriter, going, is_below(rewriter, loop->trips, count));
-        int64_t known = 0;
-        const bool certain = value_known_integer(active, &known);
-        if (!rewrite_knows(rewriter, VALUES(active)) || (certain && !known)) break;
-        if (!certain && !*undecided) {
-            *undecided = active;
-            TRY(plan_uncertain_trips(loop, active, count, &end));
-            if (rewriter->postponed) break;
-        }
-        if (loop->trips == end) {
-            if (certain) return FAIL(STOKER_UNSUPPORTED, "it makes more than %d trips, which is the limit", MAX_TRIPS);
-            loop->failing = active;
-            loop->fault = pool_format(rewriter->graph->pool,
-                                      "it has not ended after %" PRId64 " trips, which is the "
-                                      "limit for a loop whose trip count has no bound of up to %d",
-                                      end, MAX_TRIPS);
-            break;
-        }
-        // Within a trip the condition is true, whatever it follows from.
-        Value *truth = graph_constant(rewriter->graph, STOKER_BOOL, (int)max64(condition->rank, 0),
-                                      (int64_t[MAX_RANK]){1, 1, 1, 1, 1, 1, 1, 1}, &(bool){true});
-        Values results;
-        if (!make_trip(loop, certain ? nullptr : active, loop_inputs(loop, truth), &results)) break;
-        condition = results.at[0];
-        TRY(rule_scalar(condition, BOOL_TYPE));
-        going = rewrite_and(rewriter, certain ? nullptr : active, rewrite_scalar(rewriter, condition));
-        if (!certain) going = rewrite_stored(rewriter, going);
+    Value *active = rewrite_and(rewriter, p->going, rewrite_below(rewriter, loop->trips, p->count));
+    int64_t known = 0;
+    const bool certain = value_known_integer(active, &known);
+    *more = false;
+    if (!rewrite_knows(rewriter, VALUES(active)) || (certain && !known)) return rewriter->status;
+    if (!certain && !p->undecided) TRY(plan_uncertain_trips(loop, p, active));
+    if (rewriter->postponed) return STOKER_OK;
+    if (loop->trips == p->end) {
+        if (certain) return FAIL(STOKER_UNSUPPORTED, "it makes more than %d trips, which is the limit", MAX_TRIPS);
+        loop->failing = active;
+        loop->fault = pool_format(
+            rewriter->graph->pool,
+            "it has not ended after %" PRId64 " trips, the limit without a trip count of up to %d", p->end, MAX_TRIPS);
+        return STOKER_OK;
     }
-    if (rewriter->status || rewriter->postponed) return rewriter->status;
+    Values results;
+    if (!make_trip(loop, certain ? nullptr : active, loop_inputs(loop, p->condition), &results))
+        return rewriter->status;
+    p->condition = results.at[0];
+    TRY(rule_scalar(p->condition, BOOL_TYPE));
+    p->going = rewrite_stored(rewriter, rewrite_and(rewriter, p->going, rewrite_scalar(rewriter, p->condition)));
+    *more = true;
+    return rewriter->status;
+}
+
+static Status unroll_loop(Unrolling *loop, Progression *p) {
+    Rewriter *rewriter = loop->rewriter;
+    for (bool more = true; more;) TRY(advance(loop, p, &more));
+    if (rewriter->postponed) return STOKER_OK;
     if (loop->fault && !loop->trips) return FAIL(STOKER_INVALID, "%s", loop->fault);
-    return sample_rows(loop, loop_inputs(loop, condition)) ? unrolling_close(loop) : rewriter->status;
+    // Unlike a sum of guards, the count may follow from the sizes.
+    int64_t known = 0;
+    if (loop->made && value_known_integer(p->going, &known) && known)
+        loop->made = APPLY(rewriter, "Max", p->count, rewrite_integer(rewriter, STOKER_INT64, 0));
+    return sample_rows(loop, loop_inputs(loop, p->condition)) ? unrolling_close(loop) : rewriter->status;
 }
 
 static Status rewrite_loop(Rewriter *rewriter, const Node *node) {
@@ -213,11 +217,12 @@ static Status rewrite_loop(Rewriter *rewriter, const Node *node) {
         operands.count > LOOP_STATE ? (Values){operands.at + LOOP_STATE, operands.count - LOOP_STATE} : (Values){};
     Unrolling loop = {rewriter};
     TRY(unrolling_open(&loop, state, LOOP_STATE + state.count, 1));
-    Value *undecided = nullptr;
-    const Status status = unroll_loop(&loop, count ? rewrite_scalar(rewriter, count) : nullptr, condition, &undecided);
-    if (undecided && rewriter->graph->final && !value_can_be_had(undecided, WANT_WISHED) &&
-        (status || rewriter->postponed))
-        (void)value_want(undecided, WANT_NEEDED);
+    // ONNX's text would then ignore the body's condition too, but its reference and ONNX Runtime do not.
+    if (!condition) condition = rewrite_integer(rewriter, STOKER_BOOL, 1);
+    Progression p = {count ? rewrite_scalar(rewriter, count) : nullptr, condition, rewrite_scalar(rewriter, condition),
+                     .end = MAX_TRIPS};
+    const Status status = unroll_loop(&loop, &p);
+    if (status || rewriter->postponed) (void)value_want(p.undecided, WANT_NEEDED);
     return status;
 }
 
@@ -268,6 +273,15 @@ static Status read_scanned(Rewriter *rewriter, Values scanned, Values *sources, 
     return STOKER_OK;
 }
 
+static Values scan_inputs(const Unrolling *loop, Values sources, const int *axes) {
+    Rewriter *rewriter = loop->rewriter;
+    Values inputs = {};
+    FOR_EACH (value, loop->state) PUSH(rewriter->scratch, inputs, *value);
+    for (size_t i = 0; i < sources.count; i++)
+        PUSH(rewriter->scratch, inputs, rewrite_row(rewriter, sources.at[i], axes[i], loop->trips));
+    return inputs;
+}
+
 static Status rewrite_scan(Rewriter *rewriter, const Node *node) {
     const Values operands = node_operands(node);
     const size_t scanned = (size_t)node_integer(node, "num_scan_inputs", 0), carried = operands.count - scanned;
@@ -282,17 +296,15 @@ static Status rewrite_scan(Rewriter *rewriter, const Node *node) {
     if (length->high > MAX_TRIPS) return too_many_trips(length->high);
 
     Value *count = length_of(rewriter, operands.at[carried], axes[0]);
-    do {
-        Values inputs = {}, results;
-        FOR_EACH (value, loop.state) PUSH(rewriter->scratch, inputs, *value);
-        for (size_t i = 0; i < scanned; i++)
-            PUSH(rewriter->scratch, inputs, rewrite_row(rewriter, sources.at[i], axes[i], loop.trips));
-        if (!length->high
-                ? !sample_rows(&loop, inputs)
-                : !make_trip(&loop, loop.trips < length->low ? nullptr : is_below(rewriter, loop.trips, count), inputs,
-                             &results))
+    if (!length->high && !sample_rows(&loop, scan_inputs(&loop, sources, axes))) return rewriter->status;
+    while (loop.trips < length->high) {
+        Value *active = rewrite_below(rewriter, loop.trips, count), *outer = rewriter->guard;
+        rewriter->guard = rewrite_and(rewriter, outer, active);
+        const Values inputs = scan_inputs(&loop, sources, axes);
+        rewriter->guard = outer;
+        if (!make_trip(&loop, active, inputs, &(Values){}))
             return loop.fault ? FAIL(STOKER_INVALID, "%s", loop.fault) : rewriter->status;
-    } while (loop.trips < length->high);
+    }
     if (loop.made) loop.made = count; // which, unlike a sum of guards, follows from the sizes
     return unrolling_close(&loop);
 }

@@ -128,7 +128,7 @@ static bool takes_row(const Instance *instance, const Node *original, Node *copy
     const Value *from = copy->inputs.at[0], *position = copy->inputs.at[1];
     return from->rank > 0 && !from->elements && position->rank == 0 && position->type == STOKER_INT64 &&
            value_known_integer(position, index) && !rule_axis(node_integer(copy, "axis", 0), from->rank, axis) &&
-           *index >= 0 && *index < from->dims[*axis]->low;
+           *index >= 0 && *index < from->dims[*axis]->high && ex_is_bounded(from->dims[*axis]);
 }
 
 Values instance_copy(Rewriter *rewriter, Instance *instance, Values inputs) {

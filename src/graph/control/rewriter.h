@@ -99,7 +99,9 @@ const char *instance_try(Rewriter *rewriter, Instance *instance, Value *guard, V
 Value *rewrite_choice(Rewriter *rewriter, Value *condition, Value *yes, Value *no);
 // `value`, in a run that fails with `message` if the bool `fails` is true.
 Value *rewrite_unless(Rewriter *rewriter, Value *fails, const char *message, Value *value);
-// As Gather with one index, which must be in range, but with one kernel for all of them.
+// Whether trip number `trip` is below `count`, an int64 of rank 0 or null for no end. Null if it is certain to be.
+Value *rewrite_below(Rewriter *rewriter, int64_t trip, Value *count);
+// As Gather with one index, which must be below the axis's bound, but with one kernel for all of them.
 Value *rewrite_row(Rewriter *rewriter, Value *value, int axis, int64_t index);
 // `value`, which a kernel then writes to memory whatever fusion would prefer.
 Value *rewrite_stored(Rewriter *rewriter, Value *value);

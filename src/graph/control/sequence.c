@@ -125,9 +125,10 @@ static Status rewrite_split(Rewriter *rewriter, const Node *node) {
     if (!ex_known(x->dims[axis], &length)) return rewrite_lacks(rewriter, nullptr, "the number of its parts varies");
     if (each < 1) return FAIL(STOKER_INVALID, "split is %" PRId64 "; expected 1 or more", each);
     TRY(check_count(ceil_div(length, each)));
+    // ONNX's text ignores keepdims beside a split, but PyTorch writes unbind() so, and ONNX Runtime heeds it.
     Values parts = {};
     for (int64_t start = 0; start < length; start += min64(each, length)) {
-        Value *part = !given && !node_integer(node, "keepdims", 1)
+        Value *part = each == 1 && !node_integer(node, "keepdims", 1)
                           ? rewrite_row(rewriter, x, axis, start)
                           : APPLY(rewriter, "Slice", x, rewrite_list(rewriter, start),
                                   rewrite_list(rewriter, start + min64(each, length)), rewrite_list(rewriter, axis));

@@ -188,9 +188,10 @@ STOKER_API void stoker_session_destroy(stoker_session *session);
  * brings back all of the model's, in the model's order. */
 STOKER_API stoker_status stoker_session_set_outputs(stoker_session *session, const char *const *names, size_t count);
 
-/* Gets ready for inputs of these names, types, shapes and strides (their data is not read), building kernels if need
- * be. It describes each of the session's outputs in `outputs`, with `data` NULL and `bytes` the memory that the output
- * needs. Where a size depends on the data, the shape is its upper bound. */
+/* Gets ready for inputs of these names, types, shapes and strides, building kernels if need be. Their data is not read
+ * and may be NULL, but for a small input whose values decide a shape or a branch. It describes each of the session's
+ * outputs in `outputs`, with `data` NULL and `bytes` the memory that the output needs. Where a size depends on the
+ * data, the shape is its upper bound. */
 STOKER_API stoker_status stoker_session_prepare(stoker_session *session, const stoker_tensor *inputs,
                                                 size_t input_count, stoker_tensor *outputs, size_t output_count);
 

@@ -52,6 +52,7 @@ def refusal(model, feed=None):
 # Functions
 
 
+@pytest.mark.heavy
 def test_functions_take_attributes_defaults_and_omitted_inputs(device):
     model = parse(
         """g (float[2,3] x) => (float[2,3] a, float[2,3] b, float[2,3] c, float[2,3] d) {
@@ -82,6 +83,7 @@ def test_function_has_its_own_opset_and_overloads_and_may_return_its_input():
     assert_close(binding.run(model, {"x": x}), {"a": soft, "b": x, "c": soft, "d": -x})
 
 
+@pytest.mark.heavy
 def test_function_holds_control_flow_and_is_called_from_it(device):
     model = parse(
         """g (float[3] x) => (float[3] y) <int64 n = {3}> {
@@ -130,6 +132,7 @@ def test_if_that_the_shapes_decide_is_gone_after_loading():
     assert {"If", "Squeeze"} <= set(binding.inspect(parse(SQUEEZE_IF_ONE))["operators"])
 
 
+@pytest.mark.heavy
 def test_nested_bodies_see_outer_names_in_any_order(device):
     model = parse("""g (float[4] x, bool p, bool q) => (float[4] y, float[4] z) <float[4] w = {1, 2, 3, 4}> {
         late = Exp(x)
@@ -225,6 +228,7 @@ def test_each_value_gets_a_build_and_none_is_stale(device):
         ("s = Shape(x)  t = Mul(s, v)  y = Expand(x, t)", "int64[4]", [integers(3, 1, 1, 1), integers(2, 1, 1, 1)]),
     ],
 )
+@pytest.mark.heavy
 def test_only_the_deciding_input_is_specialised(device, nodes, declared, values):
     model = parse(f"g (float[1,2,2,3] x, {declared} v) => (float[?,?,?,?] y) {{ {nodes} }}")
     feeds = [{"x": normal(1, 2, 2, 3), "v": v} for v in values * 2]
@@ -333,6 +337,7 @@ def over_time(steps):
     return {"x": normal(steps, 2, 8), "h": normal(2, 8), "w": normal(8, 8) / 4}
 
 
+@pytest.mark.heavy
 def test_loop_over_time(device):
     check(parse(OVER_TIME), device, over_time(40))
 
@@ -348,6 +353,7 @@ def test_flexible_build_serves_any_number_of_trips():
     assert check(parse(OVER_TIME), "cuda", *map(over_time, (2, 5, 1, 3)), dims={"t": (1, 2, 5)}) == 2
 
 
+@pytest.mark.heavy
 def test_trip_count_from_an_input_and_a_state_that_grows(device):
     model = parse("""g (float[2] x, int64 n, bool go) => (float[?] y) <int64 three = {3}> {
         y = Loop(n, go, x) <body = b (int64 i, bool c, float[?] s) => (bool more, float[?] t) {
@@ -383,6 +389,7 @@ def test_loop_with_no_bound_fails_past_its_limit():
     assert "has not ended after 128 trips" in refusal(halving(""), {"x": np.full(80, np.inf, np.float32)}).message
 
 
+@pytest.mark.heavy
 def test_data_decides_a_trip_count(device):
     model = parse("""g (float[70] x) => (float y, float[?] seen) <float zero = {0}, int64[1] flat = {-1},
                                                                   int64[1] first = {0}, int64[1] five = {5}> {
@@ -407,6 +414,7 @@ BACKWARDS = "scan_input_directions = [1, 0], scan_output_directions = [0, 1], sc
 
 
 @pytest.mark.parametrize("attributes", ["", BACKWARDS])
+@pytest.mark.heavy
 def test_scan(device, attributes):
     check(scan(attributes), device, {"h": normal(3), "a": normal(5, 3), "b": normal(3, 5)})
 
@@ -425,6 +433,7 @@ def test_scan_of_a_free_length(device):
 # Sequences and optionals
 
 
+@pytest.mark.heavy
 def test_sequences_inside_a_graph(device):
     model = parse("""g (float[5,4] x, int64 at) => (float[?,?] joined, float[?,?] stacked, float[4] picked, int64 n)
             <int64 single = {1}, int64 two = {2}, int64 back = {-2}, int64[2] parts = {1, 4}> {
@@ -439,6 +448,7 @@ def test_sequences_inside_a_graph(device):
     assert check(model, device, *({"x": normal(5, 4), "at": at} for at in (0, -1, 3))) == 1
 
 
+@pytest.mark.heavy
 def test_loop_appends_to_a_sequence_and_data_picks_one(device):
     model = parse("""g (float[70] x) => (float[?] y) <int64 n = {20}, float zero = {0}> {
         none = SequenceEmpty()
@@ -462,6 +472,7 @@ def test_many_lengths_that_the_data_decides_are_joined():
     check(model, "cpu", {"x": normal(120, 70)}, {"x": -np.abs(normal(120, 70))})
 
 
+@pytest.mark.heavy
 def test_optionals_inside_a_graph(device):
     model = parse("""g (float[3] x, bool p) => (float[3] y, bool has) {
         maybe = If(p) <then_branch = t () => (optional(float[3]) a) { a = Optional(x) },

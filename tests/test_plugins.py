@@ -36,6 +36,16 @@ def yolo(name):
     )
 
 
+def test_a_plugin_runs_inside_a_body():
+    case = Case(
+        "Scan<num_scan_inputs=1, body = b (t) => (d) { d = example.YoloDecode<stride=8>(t, A) }>(x)",
+        x=(3, 2, 21, 4, 5),
+        A=ANCHORS,
+    )
+    found = binding.run(case.model(), case.inputs, plugins=[YOLO])
+    assert_close(found, {"y": np.stack([decoded(x) for x in case.inputs["x"]]).astype(np.float32)})
+
+
 def bumped(array, step=2):
     return (array.view(np.uint8) + step).view(array.dtype)
 

@@ -38,9 +38,9 @@ def check(case, device, precision="exact"):
 BOTH = {"direction": "bidirectional"}
 ON_BOTH_DEVICES = [
     layer("LSTM", given="B h c P", lengths=[4, 0, 2], clip=1.5, **BOTH),
-    layer("GRU", steps=19, direction="reverse"),
+    pytest.param(layer("GRU", steps=19, direction="reverse"), marks=pytest.mark.heavy),
     layer("GRU", given="B", linear_before_reset=1, lengths=[1, 4, 3], **BOTH),
-    layer("RNN", given="", rows=1, activations="Relu Tanh", **BOTH),
+    pytest.param(layer("RNN", given="", rows=1, activations="Relu Tanh", **BOTH), marks=pytest.mark.heavy),
 ]
 ON_THE_CPU = [
     *(
@@ -81,7 +81,8 @@ def test_attributes_and_operands(case):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision", [pytest.param("default", marks=pytest.mark.heavy), "fp16"])
+@pytest.mark.heavy
+@pytest.mark.parametrize("precision", ["default", "fp16"])
 def test_reduced_precision(precision):
     check(layer("LSTM", steps=6, hidden=32), "cuda", precision)
 

@@ -101,3 +101,23 @@ def test_a_transform_of_any_length_is_numpys(length):
 def test_determinants_of_singular_and_large_matrices():
     for x in (np.float64([[0, 1, 2], [0, 3, 4], [0, 5, 7]]), np.eye(5)[::-1], normal(2, 40, 40, dtype=np.float64)):
         check(Case("Det(x)", x=x, oracle=np.linalg.det), 1e-10)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("precision", ["default", "fp16"])
+@pytest.mark.parametrize(
+    ("operator", "x", "w"),
+    [
+        ("MatMulInteger", (2, 33, 1025), (1025, 17)),
+        ("MatMulInteger", (3, 5, 256), (2, 1, 256, 4)),
+        ("MatMulInteger", (700,), (700, 3)),
+        ("ConvInteger<pads=[1,1,1,1]>", (2, 100, 6, 7), (5, 100, 3, 3)),
+        ("ConvInteger<group=4>", (1, 4, 6, 7), (4, 1, 3, 3)),
+        ("ConvInteger", (1, 2, 18, 19), (3, 2, 17, 17)),
+    ],
+    ids=str,
+)
+def test_products_of_bytes_are_exact_where_float32_is_not(operator, x, w, precision, device):
+    x, w = integers(253, 255, *x, dtype=np.uint8), integers(253, 255, *w, dtype=np.uint8)
+    case = Case(f"{operator}(x, W)", x=x, W=w, oracle="reference")
+    assert_close(binding.run(case.model(), case.inputs, device=device, precision=precision), case.expected())

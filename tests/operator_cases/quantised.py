@@ -33,7 +33,7 @@ CASES = [
         z=U8(1),
         Z=U8([0, 1, 2, 3]),
     ),
-    Case("ConvInteger<pads=[1,0,1,1], group=2>(x, W, z)", x=unsigned(1, 4, 5, 5), W=unsigned(6, 2, 3, 2), z=U8(99)),
+    Case("ConvInteger<pads=[1,0,1,1], group=2>(x, W, z)", x=unsigned(1, 70, 5, 5), W=unsigned(6, 35, 3, 2), z=U8(99)),
     Case(
         "QLinearMatMul(a, S, Z, b, T, Z, R, Z)",
         a=unsigned(2, 3, 8),

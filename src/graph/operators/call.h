@@ -11,7 +11,7 @@ typedef struct {
     Buffer *inputs[MAX_CALL_INPUTS];
     Attribute attributes[MAX_CALL_ATTRIBUTES];
     const Operator *op; // in place of `type`
-    bool inherits;      // it gets the attributes of the node being lowered too
+    bool inherits;      // it gets the attributes of the node being lowered too, but for its own
 } Call;
 
 #define INTEGER_SETTING(name, value)                                                                                   \

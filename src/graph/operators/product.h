@@ -41,3 +41,7 @@ Status convolution_shape(Graph *graph, Node *node);
 Status convolution_lower(Lowering *lowering, const Node *node);
 Status transposed_convolution_shape(Graph *graph, Node *node);
 Status transposed_convolution_lower(Lowering *lowering, const Node *node);
+
+// A MatMul or a Conv of int32 operands from -255 to 255, with the attributes of the node being lowered.
+const Operator *exact_product_rules(bool convolution);
+Status exact_product_lower(Lowering *lowering, bool convolution, Buffer *a, Buffer *b, Buffer **sums);

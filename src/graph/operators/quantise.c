@@ -1,4 +1,4 @@
-// The quantised operators. Their products are sums of int32, so they are exact, and they run as maps.
+// The quantised operators. Their products are exact sums of integers.
 #include "graph/operators/call.h"
 #include "graph/operators/fold.h"
 #include "graph/operators/product.h"
@@ -155,11 +155,6 @@ static size_t input_for(const Node *node, int operand, int part) {
     return part == SCALE ? SIZE_MAX : (size_t)operand + (size_t)part;
 }
 
-static const Operator *integer_product(const Node *node) {
-    static const Operator convolution = {.shape = convolution_shape, .lower = convolution_lower, .types = INT32_TYPE};
-    return has(node, CONVOLVES) ? &convolution : operator_find("", "MatMul");
-}
-
 // The axis of an operand that a list of parameters runs along: the filters, the rows or the columns.
 static int listed_axis(const Node *node, int operand, int rank) {
     return has(node, CONVOLVES) ? 0 : rank - 2 + operand;
@@ -187,7 +182,7 @@ static Status shape_product(Graph *graph, Node *node) {
         TRY(rule_type(node_input(node, input_for(node, operand, SCALE)), REAL_TYPES));
         wide[operand].type = STOKER_INT32;
     }
-    TRY(rule_shape_as(graph, node, integer_product(node), COUNT_OF(inputs), inputs));
+    TRY(rule_shape_as(graph, node, exact_product_rules(has(node, CONVOLVES)), COUNT_OF(inputs), inputs));
     for (int operand = 0; operand < 2; operand++)
         for (int part = SCALE; part <= ZERO_POINT; part++)
             TRY(check_parameter(node, operand, node_input(node, input_for(node, operand, part))));
@@ -218,11 +213,11 @@ static Buffer *centred(Lowering *lowering, const Node *node, int operand) {
 
 static Status lower_product(Lowering *lowering, const Node *node) {
     Buffer *left = centred(lowering, node, 0), *sums = nullptr;
-    const Call call = {.op = integer_product(node),
-                       .inputs = {left, centred(lowering, node, 1), rule_input(lowering, BIAS)},
-                       .inherits = true};
-    if (!has(node, REQUANTISES)) return rule_delegate(lowering, &call);
-    TRY(rule_call(lowering, &call, &sums));
+    TRY(exact_product_lower(lowering, has(node, CONVOLVES), left, centred(lowering, node, 1), &sums));
+    if (!has(node, REQUANTISES)) {
+        rule_deliver(lowering, 0, sums);
+        return STOKER_OK;
+    }
     const Value *y = node->outputs.at[0];
     const Domain out = lower_domain_of(lowering, y);
     Ex scales[2];
@@ -231,8 +226,9 @@ static Status lower_product(Lowering *lowering, const Node *node) {
         scales[operand] = ex_convert(parameter_at(lowering, input_for(node, operand, SCALE), &out, axis), FLOAT);
     }
     const Ex result_scale = ex_convert(rule_read_single(lowering, rule_input(lowering, RESULT_SCALE)), FLOAT);
-    const Ex steps = ex_mul(ex_convert(lower_read(lowering, sums, out.index), FLOAT),
-                            ex_div(ex_mul(scales[0], scales[1]), result_scale));
+    Ex sum = lower_read(lowering, sums, out.index);
+    if (node_input(node, BIAS)) sum = ex_add(sum, lower_read(lowering, rule_input(lowering, BIAS), &out.index[1]));
+    const Ex steps = ex_mul(ex_convert(sum, FLOAT), ex_div(ex_mul(scales[0], scales[1]), result_scale));
     lower_define(lowering, y, &out,
                  saturated(steps, rule_read_single(lowering, rule_input(lowering, RESULT_ZERO_POINT)), y->type));
     return STOKER_OK;

@@ -44,8 +44,9 @@ typedef struct {
     double phase_start, seconds[PHASE_COUNT];
 } Builder;
 
-// The most recipes that the tuner tries for a step, unless STOKER_TUNING says otherwise.
-enum { CANDIDATES = 16 };
+// The most recipes that the tuner tries for a step, unless STOKER_TUNING says otherwise. Compiling them is most of a
+// build, so only a kernel that serves many layers gets the longer search.
+enum { CANDIDATES = 12, MANY_LAYERS = 6, CANDIDATES_FOR_MANY = 32 };
 
 // Makes each step's first recipe, chooses it, and finds the classes.
 Status builder_start(Builder *builder, Pool *pool, Card *card, Plan *plan, Progress progress);

@@ -12,13 +12,6 @@ typedef struct {
     CudaProgram *program;
 } BuildCall;
 
-static Status add_bring(CudaProgram *program, Builder *builder) {
-    Launch launch = {"#include \"cuda/kernels/bring.cuh\"\n"};
-    TRY(store_add_kernels(program->store, builder, (Recipes){&(Recipe *){&(Recipe){.launches = {&launch, 1}}}, 1}));
-    program->bring = store_kernel(program->store, &launch)->function;
-    return STOKER_OK;
-}
-
 // Tuning leaves only its choices behind, so a cold build and a cached one load the program in the same way.
 static Status build_inside(void *context) {
     const BuildCall *call = context;
@@ -31,7 +24,7 @@ static Status build_inside(void *context) {
     made->store = store_create(call->pool, call->card, nullptr);
     made->store->cubins = &made->program.derived;
     TRY(store_add_chosen(made->store, &builder));
-    if (staging_wants_kernel(call->plan)) TRY(add_bring(made, &builder));
+    TRY(staging_add_kernel(made->store, &builder, &made->bring));
     // Like a failure to write the cache, one to prune it is not the build's.
     const Cache *cache = builder.compiler.cache;
     if (cache->grown) (void)cache_prune(call->scratch, cache->settings);

@@ -82,10 +82,14 @@ Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, 
     return STOKER_OK;
 }
 
-bool staging_wants_kernel(const Plan *plan) {
-    FOR_EACH (input, plan->inputs)
-        if (buffer_bytes(*input) > SMALL_INPUT) return true;
-    return false;
+Status staging_add_kernel(Store *store, Builder *builder, CUfunction *bring) {
+    bool wanted = false;
+    FOR_EACH (input, builder->plan->inputs) wanted |= buffer_bytes(*input) > SMALL_INPUT;
+    if (!wanted) return STOKER_OK;
+    Launch launch = {"#include \"cuda/kernels/bring.cuh\"\n"};
+    TRY(store_add_kernels(store, builder, (Recipes){&(Recipe *){&(Recipe){.launches = {&launch, 1}}}, 1}));
+    *bring = store_kernel(store, &launch)->function;
+    return STOKER_OK;
 }
 
 size_t staging_most_bytes(const Plan *plan) {
@@ -208,8 +212,7 @@ static Status send_staged(const Staging *staging, const Port *port, const Bindin
         char *piece = memcpy((char *)port->own->pinned + start, (const char *)binding->data + start, bytes);
         char *to = (char *)port->own->memory + start;
         const bool last = start + bytes == binding->bytes;
-        TRY(last && staging->bring ? bring(staging, to, piece, bytes)
-                                   : copy_queue(staging->stream->current, to, piece, bytes));
+        TRY(last ? bring(staging, to, piece, bytes) : copy_queue(staging->stream->current, to, piece, bytes));
     }
     return STOKER_OK;
 }

@@ -13,8 +13,8 @@ typedef struct Staging Staging;
 Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, CUfunction bring, Places *places,
                       Staging **staging);
 
-// Whether it can use kernels/bring.cuh, which is `bring` above. With null it uses the copy engine.
-bool staging_wants_kernel(const Plan *plan);
+// Gives `bring` above, which is kernels/bring.cuh, if the builder's plan has an input that could need it.
+Status staging_add_kernel(Store *store, Builder *builder, CUfunction *bring);
 
 // The most GPU memory that one holds.
 size_t staging_most_bytes(const Plan *plan);

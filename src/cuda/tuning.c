@@ -14,7 +14,13 @@ typedef struct {
 } Remembered;
 
 // An engine file's choices hold in every mode, or a mode could make it compile. So they have no limit in their keys.
-enum { IN_ENGINE = 0 };
+// By default a class's limit follows from its steps, and its choice serves models where it has more or fewer.
+enum { IN_ENGINE = 0, BY_LAYERS = MOST_CANDIDATES + 1 };
+
+static size_t candidates_of(const Class *class, size_t limit) {
+    if (limit != BY_LAYERS) return limit;
+    return class->steps.count < MANY_LAYERS ? CANDIDATES : CANDIDATES_FOR_MANY;
+}
 
 static Key choice_key(const Builder *builder, const Class *class, size_t limit) {
     const uint64_t multiprocessors =
@@ -65,7 +71,7 @@ static Status recall(Builder *builder, Classes *classes, size_t limit) {
 }
 
 static Status widen(Builder *builder, Classes classes, size_t limit) {
-    FOR_EACH (class, classes) builder_want(builder, *class, 0, limit);
+    FOR_EACH (class, classes) builder_want(builder, *class, 0, candidates_of(*class, limit));
     return builder_generate(builder);
 }
 
@@ -74,7 +80,7 @@ static Status choose_fastest(Builder *builder, Classes classes, size_t limit) {
     TRY(widen(builder, classes, limit));
     Contests contests = {};
     FOR_EACH (class, classes) {
-        const size_t count = class_count(builder, *class, limit);
+        const size_t count = class_count(builder, *class, candidates_of(*class, limit));
         if (count > 1) PUSH(builder->pool, contests, (Contest){*class, count});
     }
     if (contests.count) TRY(tune(builder, contests));
@@ -85,10 +91,10 @@ static Status choose_fastest(Builder *builder, Classes classes, size_t limit) {
 }
 
 static Status choose_at_random(Builder *builder, Classes classes, uint64_t seed) {
-    TRY(widen(builder, classes, CANDIDATES));
+    TRY(widen(builder, classes, CANDIDATES_FOR_MANY));
     FOR_EACH (class, classes)
         builder_choose(builder, *class,
-                       key_with_number((*class)->key, seed).low % class_count(builder, *class, CANDIDATES));
+                       key_with_number((*class)->key, seed).low % class_count(builder, *class, CANDIDATES_FOR_MANY));
     return STOKER_OK;
 }
 
@@ -108,7 +114,7 @@ Status choose_recipes(Builder *builder) {
     TRY(recall(builder, &open, IN_ENGINE));
     const char *mode = getenv("STOKER_TUNING");
     uint64_t number;
-    if (!mode || !*mode || strcmp(mode, "full") == 0) return choose_fastest(builder, open, CANDIDATES);
+    if (!mode || !*mode || strcmp(mode, "full") == 0) return choose_fastest(builder, open, BY_LAYERS);
     if (strcmp(mode, "off") == 0) return STOKER_OK;
     if (number_after(mode, "random:", &number)) return choose_at_random(builder, open, number);
     if (number_after(mode, "full:", &number) && number >= 1 && number <= MOST_CANDIDATES)

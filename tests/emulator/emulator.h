@@ -89,10 +89,8 @@ static inline size_t static_shared_bytes(const Kernel *kernel) {
     return (size_t)(kernel->static_shared_end - kernel->static_shared);
 }
 
-// A plugin's kernel and the one that brings inputs know nothing of dependent launch, so they must never start early.
-static inline bool waits_by_itself(CUfunction function) {
-    return strstr(function->source, "#include \"cuda/kernels/") && !strstr(function->source, "/bring.cuh");
-}
+// A plugin's kernel knows nothing of dependent launch, so it must never start early.
+static inline bool waits_by_itself(CUfunction function) { return strstr(function->source, "#include \"cuda/kernels/"); }
 
 // block.c
 

@@ -49,12 +49,16 @@ static void a_bounded_input_gets_room_as_it_grows(void **) {
     Buffer *input = buffer_create(pool, STOKER_UINT8, 1, (int64_t[]){MAX_ELEMENTS});
     input->role = BUFFER_INPUT;
     input->bounded = true;
-    const Plan plan = {.inputs = {&input, 1}};
+    Plan plan = {pool, .inputs = {&input, 1}};
+    Builder builder;
+    CUfunction bring;
+    assert_int_equal(builder_start(&builder, pool_child(pool), card, &plan, (Progress){}), STOKER_OK);
+    assert_int_equal(staging_add_kernel(store_create(pool, card, nullptr), &builder, &bring), STOKER_OK);
     Places places = {};
     Staging *staging;
     Stream *stream;
     assert_int_equal(stream_open(pool, &card->device, &stream), STOKER_OK);
-    assert_int_equal(staging_create(pool, card, &plan, stream, nullptr, &places, &staging), STOKER_OK);
+    assert_int_equal(staging_create(pool, card, &plan, stream, bring, &places, &staging), STOKER_OK);
 
     static const struct {
         size_t bytes;
@@ -106,7 +110,7 @@ static void a_recipe_that_cannot_launch_gives_way(void **) {
 
 static void the_tuner_times_only_what_can_launch_and_keeps_nothing(void **) {
     open_card();
-    const unsigned fitting = 0b1011001110100;
+    const unsigned fitting = 0b101001110100;
     Builder *builder = builder_with(fitting);
     Class *class = builder->choices[0].class;
     assert_int_equal(tune(builder, (Contests){&(Contest){class, CANDIDATES}, 1}), STOKER_OK);

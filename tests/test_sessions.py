@@ -173,3 +173,14 @@ def test_a_run_that_overflows_float16_is_redone_wide():
             with model.session() as session:
                 for x in (case.inputs["x"] * np.float32(factor) for factor in (1, scale, 1)):
                     assert_close(session.run({"x": x}), {"y": oracle.run(None, {"x": x})[0]}, 1e-2)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("text", ["MatMul(x, U)", "a = MatMul(x, U); Add(a, x)"])
+def test_a_large_input_gives_the_same_bytes_from_the_host_where_it_may_be_rounded_on_its_way(text):
+    case = Case(text, x=(5001, 17), U=(17, 17))
+    with binding.Model(case.model(), "cuda", "fp16") as model:
+        assert np.array_equal(model.run(case.inputs, "host", 4)["y"], model.run(case.inputs, "gpu")["y"])
+        inputs = {"x": case.inputs["x"].copy()}
+        inputs["x"][-1, -1] = 7e4
+        assert_close(model.run(inputs), {"y": runtime_session(case.model()).run(None, inputs)[0]}, 1e-2)

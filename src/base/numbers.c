@@ -1,5 +1,8 @@
 #include "base/numbers.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 #include <string.h>
 
 #include "ops/scalar.h"
@@ -63,5 +66,27 @@ int64_t element_integer(Type type, const void *data, int64_t index) {
     case STOKER_INT64: return READ(int64_t);
     case STOKER_BOOL: return READ(uint8_t) != 0;
     default: return type_is_real(type) ? real_to_integer(element_real(type, data, index)) : 0;
+    }
+}
+
+#ifdef __x86_64__
+// GCC converts one float at a time, even with this instruction at hand. Returns how many it did.
+[[gnu::target("avx,f16c")]] static int64_t halve_vectors(int64_t count, char *out, const char *from) {
+    int64_t done = 0;
+    for (; done + 8 <= count; done += 8)
+        _mm_storeu_si128((void *)(out + (2 * done)), _mm256_cvtps_ph(_mm256_loadu_ps((const void *)(from + (4 * done))),
+                                                                     _MM_FROUND_TO_NEAREST_INT));
+    return done;
+}
+#endif
+
+void floats_to_halves(int64_t count, void *out, const void *from) {
+    int64_t done = 0;
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("f16c")) done = halve_vectors(count, out, from);
+#endif
+    for (; done < count; done++) {
+        const _Float16 half = (_Float16)element_real(STOKER_FLOAT32, from, done);
+        memcpy((char *)out + (2 * done), &half, sizeof half);
     }
 }

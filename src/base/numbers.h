@@ -33,3 +33,6 @@ int64_t type_max(Type type);
 // Element `index` of an array of any type and alignment. A real becomes an integer by saturating truncation.
 double element_real(Type type, const void *data, int64_t index);
 int64_t element_integer(Type type, const void *data, int64_t index);
+
+// Rounds floats to float16. Both arrays may have any alignment.
+void floats_to_halves(int64_t count, void *out, const void *from);

@@ -131,9 +131,8 @@ void array_compute(const Instruction *how, int64_t count, void *out, const void 
         compute_integers(how->op, count, out, left, right, a);
 }
 
-// The types that are narrower than their kind, but for bool: X(type, as stored, as computed).
+// The integer types that are narrower than their kind, but for bool: X(type, as stored, as computed).
 #define NARROW_TYPES(X)                                                                                                \
-    X(STOKER_FLOAT16, _Float16, Float)                                                                                 \
     X(STOKER_UINT8, uint8_t, Integer)                                                                                  \
     X(STOKER_INT8, int8_t, Integer)                                                                                    \
     X(STOKER_UINT16, uint16_t, Integer)                                                                                \
@@ -147,6 +146,7 @@ void array_compute(const Instruction *how, int64_t count, void *out, const void 
 VECTORISED void array_pack(Type type, int64_t count, void *out, const void *from) {
     switch (type) {
         NARROW_TYPES(PACK)
+    case STOKER_FLOAT16: floats_to_halves(count, out, from); break;
     default: CONVERT(uint8_t, Integer, (bool));
     }
 }
@@ -161,6 +161,7 @@ VECTORISED void array_pack(Type type, int64_t count, void *out, const void *from
 VECTORISED void array_unpack(Type type, int64_t count, void *out, const void *from) {
     switch (type) {
         NARROW_TYPES(UNPACK)
+        UNPACK(STOKER_FLOAT16, _Float16, Float)
     default: CONVERT(Integer, uint8_t, (bool));
     }
 }

@@ -52,7 +52,7 @@ static Status open_inside(void *context) {
     Held *held = card_hold(call->pool, card);
     TRY(held_allocate(held, plan->arena_bytes));
     made->places = (Places){call->program->store, held->memory};
-    TRY(staging_create(call->pool, card, plan, made->stream, call->program->bring, &made->places, &made->staging));
+    TRY(staging_create(call->pool, card, plan, made->stream, &made->places, &made->staging));
     TRY(open_plugins(call->pool, card, plan->steps, &made->places));
     return chain_create(call->pool, &made->places, call->program->recipes, plan->steps.at, &made->chain);
 }

@@ -24,7 +24,7 @@ static Status build_inside(void *context) {
     made->store = store_create(call->pool, call->card, nullptr);
     made->store->cubins = &made->program.derived;
     TRY(store_add_chosen(made->store, &builder));
-    TRY(staging_add_kernel(made->store, &builder, &made->bring));
+    TRY(staging_add_kernels(made->store, &builder));
     // Like a failure to write the cache, one to prune it is not the build's.
     const Cache *cache = builder.compiler.cache;
     if (cache->grown) (void)cache_prune(call->scratch, cache->settings);

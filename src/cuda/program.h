@@ -6,8 +6,7 @@
 typedef struct {
     Program program;
     Store *store;
-    Recipes recipes;  // for each step
-    CUfunction bring; // kernels/bring.cuh, or null if every input is small
+    Recipes recipes; // for each step
 } CudaProgram;
 
 // The executor's `build`.

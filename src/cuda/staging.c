@@ -29,6 +29,7 @@ typedef struct {
     Binding seen;  // the pointer that `location` is of
     Location location;
     Route route;
+    CUfunction bring; // of an input that is not small
     Held *own;
     size_t memory_room, pinned_room;
 } Port;
@@ -37,7 +38,6 @@ struct Staging {
     Card *card;
     const Plan *plan;
     Stream *stream;
-    CUfunction bring;
     Places *places;
     Port *inputs, *outputs;
     // The pinned side has the small inputs, the small outputs and the fault word. The card's has the small inputs, with
@@ -59,17 +59,23 @@ static Port *create_ports(Pool *pool, Card *card, Buffers buffers, const Table *
     return ports;
 }
 
-Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, CUfunction bring, Places *places,
-                      Staging **staging) {
+static Launch bring_launch(const Buffer *input) {
+    return (Launch){input->halved ? "#define HALVED 1\n#include \"cuda/kernels/bring.cuh\"\n"
+                                  : "#define HALVED 0\n#include \"cuda/kernels/bring.cuh\"\n"};
+}
+
+Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, Places *places, Staging **staging) {
     Table reread = {pool};
     FOR_EACH (step, plan->steps)
         FOR_EACH (buffer, (*step)->reads)
             if ((*buffer)->role == BUFFER_OUTPUT) table_set(&reread, *buffer, *buffer);
 
     Staging *made = *staging = NEW(pool, Staging);
-    *made = (Staging){card, plan, stream, bring, places, .block = card_hold(pool, card)};
+    *made = (Staging){card, plan, stream, places, .block = card_hold(pool, card)};
     size_t offset = 0;
     made->inputs = create_ports(pool, card, plan->inputs, &reread, &offset);
+    for (Port *port = made->inputs; port < made->inputs + plan->inputs.count; port++)
+        if (!port->small) port->bring = store_kernel(places->store, (Launch[]){bring_launch(port->buffer)})->function;
     made->unsent_end = offset;
     TRY(held_allocate(made->block, offset));
     made->outputs = create_ports(pool, card, plan->outputs, &reread, &offset);
@@ -82,14 +88,11 @@ Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, 
     return STOKER_OK;
 }
 
-Status staging_add_kernel(Store *store, Builder *builder, CUfunction *bring) {
-    bool wanted = false;
-    FOR_EACH (input, builder->plan->inputs) wanted |= buffer_bytes(*input) > SMALL_INPUT;
-    if (!wanted) return STOKER_OK;
-    Launch launch = {"#include \"cuda/kernels/bring.cuh\"\n"};
-    TRY(store_add_kernels(store, builder, (Recipes){&(Recipe *){&(Recipe){.launches = {&launch, 1}}}, 1}));
-    *bring = store_kernel(store, &launch)->function;
-    return STOKER_OK;
+Status staging_add_kernels(Store *store, Builder *builder) {
+    Recipe recipe = {};
+    FOR_EACH (input, builder->plan->inputs)
+        if (buffer_bytes(*input) > SMALL_INPUT) PUSH(builder->pool, recipe.launches, bring_launch(*input));
+    return store_add_kernels(store, builder, (Recipes){&(Recipe *){&recipe}, 1});
 }
 
 size_t staging_most_bytes(const Plan *plan) {
@@ -194,25 +197,35 @@ static Status send_packed(Staging *staging, Manner manner) {
     return STOKER_OK;
 }
 
-// Both allocations have slack for the rest of the last vector.
-static Status bring(const Staging *staging, char *to, char *from, size_t bytes) {
+// Both allocations have slack for the rest of the last vector. `bytes` are those that cross the bus.
+static Status bring(const Staging *staging, const Port *port, char *to, char *from, size_t bytes) {
     enum { THREADS = 128 };
     const int64_t vectors = ceil_div((int64_t)bytes, KERNEL_ALIGNMENT);
     char *last = from + ((vectors - 1) * KERNEL_ALIGNMENT);
     void *arguments[] = {(void *)&to, (void *)&from, (void *)&last};
-    const CUDA_KERNEL_NODE_PARAMS kernel = {
-        staging->bring, (unsigned)ceil_div(vectors, THREADS), 1, 1, THREADS, 1, 1, 0, arguments};
+    const CUDA_KERNEL_NODE_PARAMS kernel = {port->bring, (unsigned)ceil_div(vectors, THREADS), 1, 1, THREADS, 1, 1, 0,
+                                            arguments};
     return kernel_queue(staging->stream->current, &kernel);
 }
 
+// Writing the pinned memory takes longer than the bus does, so an input that the kernels would round anyway is staged
+// as float16, which changes no result.
 static Status send_staged(const Staging *staging, const Port *port, const Binding *binding) {
     TRY(stream_drain(staging->stream));
+    const bool halved = port->buffer->halved;
     for (size_t start = 0; start < binding->bytes; start += PIECE_BYTES) {
-        const size_t bytes = (size_t)min64(PIECE_BYTES, (int64_t)(binding->bytes - start));
-        char *piece = memcpy((char *)port->own->pinned + start, (const char *)binding->data + start, bytes);
-        char *to = (char *)port->own->memory + start;
+        size_t bytes = (size_t)min64(PIECE_BYTES, (int64_t)(binding->bytes - start));
         const bool last = start + bytes == binding->bytes;
-        TRY(last ? bring(staging, to, piece, bytes) : copy_queue(staging->stream->current, to, piece, bytes));
+        const char *from = (const char *)binding->data + start;
+        char *piece = (char *)port->own->pinned + start, *to = (char *)port->own->memory + start;
+        if (halved) {
+            floats_to_halves((int64_t)(bytes / sizeof(float)), piece, from);
+            bytes /= 2;
+        } else {
+            memcpy(piece, from, bytes);
+        }
+        TRY(last || halved ? bring(staging, port, to, piece, bytes)
+                           : copy_queue(staging->stream->current, to, piece, bytes));
     }
     return STOKER_OK;
 }

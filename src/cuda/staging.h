@@ -10,11 +10,10 @@
 typedef struct Staging Staging;
 
 // Sets the inputs, outputs and fault word of `places`, which must outlive it. The word is in pinned host memory.
-Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, CUfunction bring, Places *places,
-                      Staging **staging);
+Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, Places *places, Staging **staging);
 
-// Gives `bring` above, which is kernels/bring.cuh, if the builder's plan has an input that could need it.
-Status staging_add_kernel(Store *store, Builder *builder, CUfunction *bring);
+// Adds what the inputs of the builder's plan may need to the store, which `places` must then have.
+Status staging_add_kernels(Store *store, Builder *builder);
 
 // The most GPU memory that one holds.
 size_t staging_most_bytes(const Plan *plan);

@@ -114,6 +114,10 @@ bool product_is_thin(const Step *step) {
            ex_extent(b[B_COLUMN]) <= 4;
 }
 
+bool product_may_loop(const Step *step) {
+    return product_is_thin(step) || step->product.a->has_reduce || points_of(3, step->variables + OUT_IMAGE) == 1;
+}
+
 Ex product_as_reduction(const Step *step) {
     const Product *product = &step->product;
     const Ex *out = step->variables;

@@ -19,6 +19,7 @@ struct Buffer {
     size_t port;               // BUFFER_INPUT, BUFFER_OUTPUT: the index in the plan's list
     size_t offset;             // BUFFER_ARENA: bytes into the arena, a multiple of ARENA_ALIGNMENT
     bool bounded;              // BUFFER_INPUT: the memory may be shorter than `length`; only what is there is read
+    bool halved;               // BUFFER_INPUT: float32, but every step that reads it first rounds it to float16
     Ex limit;                  // null, or the elements that an input's or output's memory has in this run
     bool kept;                 // it is written whether or not anything loads it, as a size or a check must be
     Buffer *softmax_of;        // null, or the scores that it is the softmax of, along the last axis
@@ -137,6 +138,8 @@ int row_beside(const Step *step, Ex e, int64_t length);
 // Whether each group of a product has so few channels and columns that it is better looped over than multiplied as
 // matrices, as in a depthwise convolution. Its tensors are then laid out with the groups innermost.
 bool product_is_thin(const Step *step);
+// Whether a GPU may run it as loops: it is thin, or has one row, which wastes the tensor cores, or its operand loops.
+bool product_may_loop(const Step *step);
 // The product's sum as a reduction over the step's variables.
 Ex product_as_reduction(const Step *step);
 // The product's value with `sum` in place of the accumulator.

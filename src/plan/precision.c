@@ -16,6 +16,7 @@ typedef struct {
     bool operand;   // a product multiplies its elements as they are
     bool kept_wide; // some other step makes a wide tensor of it, or takes its statistics
     bool leads_out; // and does so by other means than adding it to a product, as a residual connection does
+    bool unrounded; // a step reads it otherwise than as an operand of the tensor cores
     bool opaque;    // TopK, NMS or a plugin reads it
 } Uses;
 
@@ -72,6 +73,7 @@ static void note_uses(Table *uses, Ex e, Uses operand, Uses other) {
         Uses *found = uses_of(uses, (*load)->buffer);
         const Uses more = *load == e ? operand : other;
         found->operand |= more.operand;
+        found->unrounded |= more.unrounded;
         found->kept_wide |= more.kept_wide;
         found->leads_out |= more.leads_out;
     }
@@ -84,15 +86,18 @@ static void note_step(Table *uses, Step *step) {
     for (int body = 0; body < count; body++) {
         const bool scores = step->kind == STEP_ATTENTION && body == BODY_A;
         const bool kept = wide || scores || row_variable(uses->pool, step) >= 0;
-        const Uses other = {.kept_wide = kept, .leads_out = kept && !(body == BODY_VALUE && step_multiplies(step))};
+        const Uses other = {
+            .unrounded = true, .kept_wide = kept, .leads_out = kept && !(body == BODY_VALUE && step_multiplies(step))};
         const bool operand = body != BODY_VALUE && !scores && step->product.type == STOKER_FLOAT16;
-        note_uses(uses, *bodies[body], operand ? (Uses){.operand = true} : other, other);
+        note_uses(uses, *bodies[body], operand ? (Uses){.operand = true, .unrounded = product_may_loop(step)} : other,
+                  other);
     }
 }
 
 static void narrow_step(Plan *plan, Table *uses, Step *step) {
     if (!step_bodies(step, (Ex *[MAX_BODIES]){})) {
-        FOR_EACH (buffer, step->reads) *uses_of(uses, *buffer) = (Uses){.kept_wide = true, .opaque = true};
+        FOR_EACH (buffer, step->reads)
+            *uses_of(uses, *buffer) = (Uses){.kept_wide = true, .unrounded = true, .opaque = true};
         return;
     }
     Buffer *out = step->writes.at[0];
@@ -132,6 +137,8 @@ void plan_choose_types(Plan *plan) {
     } else if (plan->options.precision == STOKER_PRECISION_FP16) {
         Table uses = {pool_child(plan->pool)};
         for (size_t i = plan->steps.count; i-- > 0;) narrow_step(plan, &uses, plan->steps.at[i]);
+        FOR_EACH (input, plan->inputs)
+            (*input)->halved = (*input)->type == STOKER_FLOAT32 && !uses_of(&uses, *input)->unrounded;
         pool_destroy(uses.pool);
     }
 }

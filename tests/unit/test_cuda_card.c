@@ -51,14 +51,14 @@ static void a_bounded_input_gets_room_as_it_grows(void **) {
     input->bounded = true;
     Plan plan = {pool, .inputs = {&input, 1}};
     Builder builder;
-    CUfunction bring;
+    Store *store = store_create(pool, card, nullptr);
     assert_int_equal(builder_start(&builder, pool_child(pool), card, &plan, (Progress){}), STOKER_OK);
-    assert_int_equal(staging_add_kernel(store_create(pool, card, nullptr), &builder, &bring), STOKER_OK);
-    Places places = {};
+    assert_int_equal(staging_add_kernels(store, &builder), STOKER_OK);
+    Places places = {store};
     Staging *staging;
     Stream *stream;
     assert_int_equal(stream_open(pool, &card->device, &stream), STOKER_OK);
-    assert_int_equal(staging_create(pool, card, &plan, stream, bring, &places, &staging), STOKER_OK);
+    assert_int_equal(staging_create(pool, card, &plan, stream, &places, &staging), STOKER_OK);
 
     static const struct {
         size_t bytes;

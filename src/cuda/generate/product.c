@@ -89,11 +89,10 @@ static Recipe *write_recipe(Plan *plan, const Tiling *t) {
 Status product_recipes(Plan *plan, const Target *target, const Step *step, size_t limit, Recipes *recipes) {
     Pool *pool = pool_child(plan->pool);
     Tilings tilings = product_is_thin(step) ? (Tilings){} : product_tilings(pool, plan, target, step, ANY_SPAN);
-    // One row wastes the tensor cores, so loops take turns with them, and go first if the operand has a loop of its
-    // own.
+    // Loops take turns with the tensor cores, and go first if the operand has a loop of its own.
     const bool loops_first = step->product.a->has_reduce;
     Recipes looped = {};
-    if (!tilings.count || loops_first || points_of(3, step->variables + OUT_IMAGE) == 1)
+    if (!tilings.count || product_may_loop(step))
         TRY(map_recipes(plan, target, step, tilings.count ? (limit + loops_first) / 2 : limit, &looped));
     for (size_t next = 0; recipes->count < limit && (tilings.count || next < looped.count);) {
         if (next < looped.count && (!tilings.count || recipes->count % 2 != loops_first)) {

@@ -134,3 +134,10 @@ def test_einsum_broadcasts(equation):
 def test_a_wrong_equation_is_refused_with_its_fault(equation, words):
     with pytest.raises(binding.Error, match=words):
         binding.Model(Case(f'Einsum<equation="{equation}">(a, b)', a=(2, 3), b=(3, 4)).model())
+
+
+@pytest.mark.parametrize("x", [0.0, 2.0])
+def test_nonzero_of_a_scalar_has_no_rows(x):
+    """As ONNX's text says; ONNX Runtime gives it one."""
+    case = Case("NonZero(x)", x=x)
+    assert binding.run(case.model(), case.inputs)["y"].shape == (0, x != 0)

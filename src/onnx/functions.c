@@ -29,17 +29,17 @@ static const char *key_of(Reader *reader, const char *domain, const char *name, 
 Status read_functions(Reader *reader, Message model) {
     for (Message proto; wire_next(&model, MODEL_FUNCTION, &proto);) {
         const char *name = read_text(reader, proto, FUNCTION_NAME);
-        const char *key = key_of(reader, read_domain(reader, proto, FUNCTION_DOMAIN), name,
-                                 read_text(reader, proto, FUNCTION_OVERLOAD));
+        const char *domain = read_domain(reader, proto, FUNCTION_DOMAIN);
+        if (operator_find(domain, name)) continue; // ONNX lets a runtime prefer its own version of an operator
+        const char *key = key_of(reader, domain, name, read_text(reader, proto, FUNCTION_OVERLOAD));
         if (table_get(&reader->functions, key)) return FAIL(STOKER_INVALID, "the function '%s' is defined twice", name);
         table_set(&reader->functions, key, pool_copy(reader->pool, &(Function){proto}, 1, sizeof(Function)));
     }
     return STOKER_OK;
 }
 
-// ONNX lets a runtime prefer its own version of an operator.
 Function *find_function(Reader *reader, Message proto, const Node *node) {
-    if (!reader->functions.count || operator_find(node->domain, node->type)) return nullptr;
+    if (!reader->functions.count) return nullptr;
     const char *overload = read_text(reader, proto, NODE_OVERLOAD);
     return table_get(&reader->functions, key_of(reader, node->domain, node->type, overload));
 }

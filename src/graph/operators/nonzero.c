@@ -26,7 +26,7 @@ static Status lower_nonzero(Lowering *lowering, const Node *node) {
 
     const Domain out = lower_domain_of(lowering, y);
     ex_unflatten(ex_clamp(element_of(lowering, places, out.index[1]), 0, length - 1), in.rank, in.dims, index);
-    lower_define(lowering, y, &out, rule_choose(out.index[0], in.rank, index));
+    if (in.rank) lower_define(lowering, y, &out, rule_choose(out.index[0], in.rank, index)); // a scalar has no indices
     return STOKER_OK;
 }
 

@@ -235,6 +235,15 @@ def test_only_the_deciding_input_is_specialised(device, nodes, declared, values)
     assert check(model, device, *feeds) == len(values)
 
 
+def test_lengths_from_inputs_are_fixed_only_for_a_reader_that_needs_it():
+    text = """g (float[1,1,9,9] x, int64[2] a, int64[2] b) => (float[?,?,?,?] y)
+            <int64[2] axes = {2, 3}> { crop = Slice(x, a, b, axes)  y = READER }"""
+    feeds = [{"x": normal(1, 1, 9, 9), "a": integers(1, a), "b": integers(8, 7)} for a in (0, 2, 0)]
+    assert check(parse(text.replace("READER", "Neg(crop)")), "cpu", *feeds) == 1
+    turned = "Neg(joined)  rows = SplitToSequence<axis = 3>(crop)  joined = ConcatFromSequence<axis = 0>(rows)"
+    assert check(parse(text.replace("READER", turned)), "cpu", *feeds) == 2
+
+
 def test_strided_deciding_input():
     with binding.Model(parse(RESHAPE)) as model, model.session() as session:
         spread = integers(4, 99, 6)
@@ -344,13 +353,27 @@ def test_loop_over_time(device):
 
 def test_loop_of_no_trips_gives_empty_rows():
     feed = over_time(0)
-    model = parse(OVER_TIME.replace("row = Gather(x, i)", "row = Identity(h)"))
-    assert_close(binding.run(model, feed), {"last": feed["h"], "all": np.empty((0, 2, 8), np.float32)})
+    assert_close(binding.run(parse(OVER_TIME), feed), {"last": feed["h"], "all": np.empty((0, 2, 8), np.float32)})
 
 
 @pytest.mark.gpu
-def test_flexible_build_serves_any_number_of_trips():
-    assert check(parse(OVER_TIME), "cuda", *map(over_time, (2, 5, 1, 3)), dims={"t": (1, 2, 5)}) == 2
+def test_flexible_build_serves_any_number_of_trips_with_few_kernels(tmp_path, monkeypatch):
+    monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path))
+    assert check(parse(OVER_TIME), "cuda", *map(over_time, (48, 1, 17)), dims={"t": (1, 2, 48)}) == 1
+    assert 2 <= sum(path.is_file() for path in (tmp_path / "kernels").rglob("*")) < 24
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+def test_sizes_that_a_body_did_not_foresee_are_specialised():
+    model = parse("""g (float[t] x, float[n] a, float[m] b) => (float[?] y) <int64[1] one = {1}, int64[1] zero = {0}> {
+        t = Size(x)
+        y = Loop(t, , a) <body = f (int64 i, bool c, float[?] s) => (bool c2, float[?] u) { c2 = Identity(c)
+            from = Unsqueeze(i, zero)  to = Add(from, one)  part = Slice(x, from, to)  v = Squeeze(part, zero)
+            w = Mul(s, v)  u = Add(w, b) }>
+    }""")
+    feeds = [{"x": normal(t), "a": normal(3), "b": normal(m)} for t, m in ((3, 3), (1, 3), (2, 1))]
+    assert check(model, "cuda", *feeds, dims={"t": (1, 2, 3), "n": (1, 2, 4), "m": (1, 2, 4)}) == 2
 
 
 @pytest.mark.heavy

@@ -34,6 +34,7 @@ struct Operator {
     bool any_domain; // a TensorRT plugin, which TensorRT finds by its name alone
     // In place of `shape` and `lower`: puts other nodes in the node's place; see control/rewriter.h.
     Status (*rewrite)(Rewriter *rewriter, const Node *node);
+    bool opaque;      // its results must not become formulas
     bool any_outputs; // the first may be omitted too
     bool containers;  // its inputs may be sequences or optionals
 };

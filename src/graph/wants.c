@@ -50,3 +50,9 @@ bool value_want(const Value *value, Want want) {
     }
     return true;
 }
+
+bool node_want_lengths(const Node *node) {
+    if (!node_is(node, "Slice") && !node_is(node, "TopK")) return false;
+    const bool first = value_want(node_input(node, 1), WANT_NEEDED);
+    return value_want(node_input(node, 2), WANT_NEEDED) || first;
+}

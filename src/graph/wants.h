@@ -11,3 +11,7 @@ enum { MAX_WANTED_ELEMENTS = 64 };
 bool value_can_be_had(const Value *value, Want want);
 // The same, and if so marks those inputs. A wish is not made for one that is withheld.
 bool value_want(const Value *value, Want want);
+
+// Slice and TopK take their lengths from the data, but not every reader of their results can. If `node` is one of
+// them, this is value_want() for those lengths.
+bool node_want_lengths(const Node *node);

@@ -37,7 +37,7 @@ static bool is_worth_following(const Node *node) {
         lacking |= !output->elements && value_count(output) > 0;
         reals |= type_is_real(output->type);
     }
-    return lacking && (formulas || !reals) && node->op->lower && !node_is_plugin(node);
+    return lacking && (formulas || !reals) && node->op->lower && !node->op->opaque && !node_is_plugin(node);
 }
 
 static Ex resolve(void *context, Ex e);

@@ -18,7 +18,8 @@ typedef struct {
     Refusals *refusals;
     Table refused; // Refusal by operator and reason
     size_t complaints, work;
-    bool surveyed; // the node is inside a body that has been checked
+    bool lengths_can_be_had; // a build can fix some that are measured so far
+    bool surveyed;           // the node is inside a body that has been checked
 } Walk;
 
 static void refuse(Walk *walk, const Node *node, const char *reason) {
@@ -94,7 +95,7 @@ static Status settle_output(Walk *walk, Node *node, Value *output) {
     TRY(check_size(walk->graph->pool, output));
     for (int i = 0; i < output->rank; i++) ex_assume(ex_less(ex_like(output->dims[i], -1), output->dims[i]));
     if (walk->bound && (!value_is_bounded(output) || !output->type)) {
-        if (!want_inputs(node) || walk->graph->final)
+        if (!(want_inputs(node) || walk->lengths_can_be_had) || walk->graph->final)
             return FAIL(STOKER_UNSUPPORTED, "the shape of its output depends on the values of the model's inputs");
         walk->bound = false; // each build settles it
     }
@@ -109,7 +110,7 @@ static void limit_elements(Value *output) {
 }
 
 // Sets `*ready` if the node's rule may run.
-static Status check_node(const Node *node, bool *ready) {
+static Status check_node(const Walk *walk, const Node *node, bool *ready) {
     if (node->refusal) return FAIL(STOKER_UNSUPPORTED, "%s", node->refusal);
     if (!node->op) return FAIL(STOKER_UNSUPPORTED, "Stoker has no such operator");
     TRY(operator_check(node));
@@ -118,10 +119,11 @@ static Status check_node(const Node *node, bool *ready) {
         const Value *input = *slot;
         if (!input) continue;
         if (input->foreign) return FAIL(STOKER_UNSUPPORTED, "an input is %s", input->foreign);
-        if (node->op->rigid && value_is_bounded(input) && !value_known_shape(input, nullptr))
+        const bool unsuited = node->op->rigid && value_is_bounded(input) && !value_known_shape(input, nullptr);
+        if (unsuited && !walk->lengths_can_be_had)
             return FAIL(STOKER_UNSUPPORTED, "input '%s' must have the same shape in every run", input->name);
         if (!node->op->containers && !node_is(node, "Identity")) TRY(rule_plain(input));
-        *ready &= value_is_inferred(input);
+        *ready &= value_is_inferred(input) && !unsuited;
     }
     return STOKER_OK;
 }
@@ -141,7 +143,7 @@ static Status infer_node(Walk *walk, Node *node) {
 }
 
 static Status survey_node(void *context, Node *node) {
-    const Status status = check_node(node, &(bool){});
+    const Status status = check_node(context, node, &(bool){});
     if (status == STOKER_UNSUPPORTED) refuse(context, node, stoker_last_error());
     return status && status != STOKER_UNSUPPORTED ? node_failed(node, status) : STOKER_OK;
 }
@@ -182,10 +184,11 @@ static Status resolve(Walk *walk, Node *node, bool *gone) {
     bool ready = false, surveyed = false;
     const size_t complaints = walk->complaints;
     TRY(survey_bodies(walk, node, &surveyed));
-    TRY(check_node(node, &ready));
+    TRY(check_node(walk, node, &ready));
     if (!ready || walk->complaints > complaints) return STOKER_OK;
     if (node->op->rewrite) return rewrite_node_now(walk, node, surveyed, gone);
     TRY(infer_node(walk, node));
+    if (!walk->graph->final) walk->lengths_can_be_had |= node_want_lengths(node);
     node->assumed = ex_take_assumptions(walk->graph->exprs);
     return fold_node(&walk->folder, node, gone);
 }

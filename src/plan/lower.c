@@ -49,8 +49,8 @@ static Status keep_assumptions(Plan *plan, Lowering *lowering, const Node *node)
     const Ex assumed = ex_take_assumptions(plan->exprs);
     if (ex_is(assumed, 1)) return STOKER_OK;
     if (!ex_is_bounded(assumed)) return FAIL(STOKER_UNSUPPORTED, "a shape is known only when the model runs");
-    if (plan->size_count && !node->guard && ex_evaluate(assumed, nullptr, &(int64_t){}))
-        PUSH(plan->pool, plan->conditions, assumed);
+    if (plan->size_count && ex_evaluate(assumed, nullptr, &(int64_t){}))
+        PUSH(plan->pool, plan->conditions, ex_or(assumed, ex_not(lower_may_run(lowering))));
     else
         lower_require(lowering, assumed, "the shapes that the data gave its inputs do not suit it");
     return STOKER_OK;

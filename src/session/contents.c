@@ -84,6 +84,11 @@ static void raise_interest(stoker_model *model, size_t input, Interest interest)
 }
 
 Status contents_learn(stoker_model *model, const Graph *graph, Status status) {
+    // Fixing lengths costs a build for each, so it is the last thing to try.
+    bool wanting = false;
+    FOR_EACH (input, graph->inputs) wanting |= (*input)->wanted != WANT_NONE;
+    if (status == STOKER_UNSUPPORTED && !wanting && !graph->sizes.count)
+        FOR_EACH (node, graph->nodes) (void)node_want_lengths(*node);
     const char *lacking = nullptr;
     for (size_t i = 0; status && i < graph->inputs.count; i++) {
         const Value *input = graph->inputs.at[i];

@@ -36,7 +36,7 @@ static Ex at_usual_size(void *context, Ex e) {
 // If the sizes of the inputs decide the condition, takes it to be what it is at the usual ones. Other sizes then get
 // another build. PyTorch writes such a node, with branches of different rank, to squeeze an axis that varies.
 static bool assume_usual(Graph *graph, const Value *condition, int64_t *known) {
-    const Ex formula = value_formula(graph, condition);
+    const Ex formula = value_formula(graph->exprs, condition);
     if (!formula || !ex_known(ex_rewrite(formula, at_usual_size, graph), known)) return false;
     PUSH(graph->pool, graph->conditions, *known ? formula : ex_not(formula));
     return true;

@@ -1,6 +1,6 @@
 #include "graph/control/guard.h"
 
-#include "graph/operators/rules.h"
+#include "graph/control/rewriter.h"
 
 static void define_as_zeros(Lowering *lowering, const Value *output) {
     for (int i = 0; i < output->rank; i++)
@@ -33,4 +33,21 @@ void lower_mask_checks(Lowering *lowering, size_t first) {
         for (int body = step_bodies(lowering->steps.at[i], bodies) - 1; body >= 0; body--)
             *bodies[body] = ex_rewrite(*bodies[body], mask, (void *)untaken);
     }
+}
+
+// What is not looked at may be true.
+static Ex may_be_true(Exprs *exprs, const Value *guard, int depth) {
+    const Ex always = ex_integer(exprs, 1);
+    const Node *producer = guard ? guard->producer : nullptr;
+    if (!producer || !depth) return always;
+    const Ex formula = guard_formula(exprs, guard);
+    if (formula && ex_evaluate(formula, nullptr, &(int64_t){})) return formula;
+    if (!node_is(producer, "And")) return always;
+    return ex_and(may_be_true(exprs, producer->inputs.at[0], depth - 1),
+                  may_be_true(exprs, producer->inputs.at[1], depth - 1));
+}
+
+Ex lower_may_run(Lowering *lowering) {
+    enum { DEPTH = 8 };
+    return may_be_true(lowering->exprs, lowering->node->guard, DEPTH);
 }

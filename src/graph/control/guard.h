@@ -8,3 +8,5 @@
 Status lower_by_rule(Lowering *lowering);
 // Puts the checks in the node's steps, from `first` on, under its guard if it has one.
 void lower_mask_checks(Lowering *lowering, size_t first);
+// A condition on the sizes of the inputs, without which no run takes the branch of the node being lowered.
+Ex lower_may_run(Lowering *lowering);

@@ -27,7 +27,7 @@ static Status shape_choice(Graph *graph, Node *node) {
     if (yes->type != no->type)
         return FAIL(STOKER_INVALID, "one way gives %s and the other %s", stoker_type_name(yes->type),
                     stoker_type_name(no->type));
-    const Ex condition = value_formula(graph, node->inputs.at[0]);
+    const Ex condition = value_formula(graph->exprs, node->inputs.at[0]);
     Ex dims[MAX_RANK];
     for (int i = 0; i < yes->rank; i++) {
         const Ex a = yes->dims[i], b = no->dims[i];
@@ -167,15 +167,22 @@ static Status lower_below(Lowering *lowering, const Node *node) {
     return STOKER_OK;
 }
 
-static const Operator BELOW = {"Below", 1, 1, 1, "number:i", shape_below, lower_below};
+static const Operator BELOW = {"Below", 1, 1, 1, "number:i", shape_below, lower_below, .opaque = true};
 
 Value *rewrite_below(Rewriter *rewriter, int64_t trip, Value *count) {
-    const Ex formula = count ? value_formula(rewriter->graph, count) : nullptr;
+    const Ex formula = count ? value_formula(rewriter->graph->exprs, count) : nullptr;
     if (!count || (formula && trip < formula->low)) return nullptr;
     if (formula && trip >= formula->high) return rewrite_integer(rewriter, STOKER_BOOL, 0);
     Node *node = new_joint(rewriter, &BELOW, VALUES(count));
     node_set_integers(rewriter->graph, node, "number", 1, &trip);
     return rewrite_add(rewriter, node);
+}
+
+Ex guard_formula(Exprs *exprs, const Value *guard) {
+    const Node *node = guard->producer;
+    if (!node || node->op != &BELOW) return value_formula(exprs, guard);
+    const Ex count = value_formula(exprs, node->inputs.at[0]);
+    return count ? ex_less(ex_integer(exprs, node_integer(node, "number", 0)), count) : nullptr;
 }
 
 // Join

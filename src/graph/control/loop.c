@@ -157,7 +157,7 @@ typedef struct {
 static Status plan_uncertain_trips(const Unrolling *loop, Progression *p, Value *active) {
     Rewriter *rewriter = loop->rewriter;
     if (!rewriter->graph->final) return rewrite_lacks(rewriter, active, "");
-    const Ex formula = p->count ? value_formula(rewriter->graph, p->count) : nullptr;
+    const Ex formula = p->count ? value_formula(rewriter->graph->exprs, p->count) : nullptr;
     const bool bounded = formula && formula->high <= MAX_TRIPS;
     if (value_want(p->count, WANT_NEEDED) ||
         (value_can_be_had(active, WANT_WISHED) && value_want(active, bounded ? WANT_WISHED : WANT_NEEDED)))

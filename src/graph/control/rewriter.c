@@ -25,9 +25,9 @@ bool value_known_integer(const Value *value, int64_t *integer) {
     return true;
 }
 
-Ex value_formula(Graph *graph, const Value *value) {
+Ex value_formula(Exprs *exprs, const Value *value) {
     ExList list;
-    return rule_list(graph->exprs, value, &list) && list.count == 1 ? list.at[0] : nullptr;
+    return rule_list(exprs, value, &list) && list.count == 1 ? list.at[0] : nullptr;
 }
 
 Status rule_plain(const Value *input) {

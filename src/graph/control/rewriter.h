@@ -50,7 +50,7 @@ Status rewrite_lacks(Rewriter *rewriter, const Value *value, const char *reason)
 // Whether a tensor of one integer or bool is known, and then its element.
 bool value_known_integer(const Value *value, int64_t *integer);
 // The same as a formula, which may hold sizes; else null.
-Ex value_formula(Graph *graph, const Value *value);
+Ex value_formula(Exprs *exprs, const Value *value);
 // Refuses all but a tensor of one element of these types. It accepts null.
 Status rule_scalar(const Value *input, unsigned types);
 // Refuses a container. It accepts null.
@@ -101,6 +101,8 @@ Value *rewrite_choice(Rewriter *rewriter, Value *condition, Value *yes, Value *n
 Value *rewrite_unless(Rewriter *rewriter, Value *fails, const char *message, Value *value);
 // Whether trip number `trip` is below `count`, an int64 of rank 0 or null for no end. Null if it is certain to be.
 Value *rewrite_below(Rewriter *rewriter, int64_t trip, Value *count);
+// value_formula(), which also sees through rewrite_below().
+Ex guard_formula(Exprs *exprs, const Value *guard);
 // As Gather with one index, which must be below the axis's bound, but with one kernel for all of them.
 Value *rewrite_row(Rewriter *rewriter, Value *value, int axis, int64_t index);
 // `value`, which a kernel then writes to memory whatever fusion would prefer.

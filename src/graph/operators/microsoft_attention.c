@@ -93,7 +93,7 @@ static Buffer *columns_of(Lowering *lowering, Buffer *x, Ex first, Ex width) {
 
 // Attention
 
-enum { WEIGHTS = 1, BIAS, PAST = 4 };
+enum { WEIGHTS = 1, BIAS = 2, PAST = 4 };
 
 static Status check_projecting(const Node *node) {
     const Integers widths = rule_attribute_list(node, "qkv_hidden_sizes");
@@ -170,7 +170,7 @@ static Status lower_projecting(Lowering *lowering, const Node *node) {
 
 // MultiHeadAttention
 
-enum { JOINED_BIAS = 3, PAST_KEY = 6, PAST_VALUE, SHARED_CACHE };
+enum { JOINED_BIAS = 3, PAST_KEY = 6, PAST_VALUE = 7, SHARED_CACHE = 8 };
 enum { PACKED_RANK = 5, PACKED_PART = 3 }; // [batch, token, head, part, feature]
 
 static Status check_multi_head(const Node *node) {

@@ -105,7 +105,7 @@ static void define_mask_counts(Lowering *lowering, const Value *output) {
 
 static Status lower_embed(Lowering *lowering, const Node *node) {
     Buffer *sum = nullptr, *positions = nullptr, *segments = nullptr;
-    TRY(look_up(lowering, WORDS, WORD_IDS, &sum));
+    TRY(rule_call(lowering, &(Call){"Gather", {rule_input(lowering, WORDS), rule_input(lowering, WORD_IDS)}}, &sum));
     TRY(look_up(lowering, POSITIONS, POSITION_IDS, &positions));
     TRY(look_up(lowering, SEGMENTS, SEGMENT_IDS, &segments));
     if (!positions) {

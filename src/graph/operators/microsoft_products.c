@@ -72,7 +72,7 @@ static Status lower_activated(Lowering *lowering, const Node *node) {
     const Attribute *list = node_attribute(node, "activation_params");
     for (size_t i = 0, count = 0; i < COUNT_OF(names); i++) {
         const Attribute *named = node_attribute(node, names[i][1]);
-        const float *value = named ? named->reals : list && i < list->count ? list->reals + i : nullptr;
+        const float *value = named ? named->reals : list && list->reals && i < list->count ? list->reals + i : nullptr;
         if (value && strcmp(activation.type, "Clip") == 0)
             activation.inputs[1 + i] = lower_constant(lowering, STOKER_FLOAT32, 0, nullptr, value);
         else if (value)

@@ -48,7 +48,7 @@ static Status shape_one_hot(Graph *graph, Node *node) {
     TRY(rule_shaped(values, 1, (Ex[]){ex_integer(graph->exprs, 2)}));
     TRY(rule_rank((size_t)indices->rank + 1));
     TRY(rule_axis(node_integer(node, "axis", -1), indices->rank + 1, &axis));
-    for (int i = 0; i <= indices->rank; i++) dims[i] = i == axis ? depth : indices->dims[i - (i > axis)];
+    for (int i = 0, from = 0; i <= indices->rank; i++) dims[i] = i == axis ? depth : indices->dims[from++];
     rule_output(node->outputs.at[0], values->type, indices->rank + 1, dims);
     return STOKER_OK;
 }

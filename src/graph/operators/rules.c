@@ -277,7 +277,7 @@ Status rule_size_input(Graph *graph, const Value *input, Ex *size) {
     if (input->data)
         *size = ex_integer(graph->exprs, element_integer(input->type, input->data, 0));
     else
-        *size = rule_list(graph->exprs, input, &given) ? given.at[0] : ex_symbol(graph->exprs, nullptr);
+        *size = rule_list(graph->exprs, input, &given) && given.count ? given.at[0] : ex_symbol(graph->exprs, nullptr);
     return rule_size(*size);
 }
 

@@ -209,6 +209,11 @@ def test_inspect_lists_what_bodies_lack_once():
     assert all(name in refusal(model).message for name in ("Odd", "Rare", "strange"))
 
 
+def test_output_that_will_be_a_sequence_is_refused_at_loading():
+    described = binding.inspect(parse("g (float[n] x) => (seq(float) y) { y = SplitToSequence(x) }"))
+    assert described["unsupported"] == [{"reason": "output 'y' is a sequence"}]
+
+
 # Inputs whose values decide
 
 RESHAPE = "g (float[2,3,4] x, int64[2] s) => (float[?,?] y) { t = Reshape(x, s)  y = Softmax(t) }"

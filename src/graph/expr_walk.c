@@ -198,16 +198,15 @@ const char *ex_fingerprint(Pool *pool, Ex e, int count, const Ex *variables) {
     Key key = {};
     FOR_EACH (each, nodes) {
         const Ex node = *each;
-        table_set(&places, node, (const void *)each);
+        table_set(&places, node, pool_copy(places.pool, &places.count, 1, sizeof(size_t)));
         const int64_t fields[] = {node->op, node->kind, node->count,
                                   node->op == EX_VARIABLE ? node->high : node->integer};
         key = key_with_bytes(key, fields, sizeof fields);
         if (node->factors) key = key_with_bytes(key, node->factors, (size_t)node->count * sizeof *node->factors);
         for (int i = 0; i < node->count; i++)
-            key = key_with_number(key, (uint64_t)((Ex *)table_get(&places, node->args[i]) - nodes.at));
+            key = key_with_number(key, *(const size_t *)table_get(&places, node->args[i]));
     }
-    for (int i = 0; i <= count; i++)
-        key = key_with_number(key, (uint64_t)((Ex *)table_get(&places, roots[i]) - nodes.at));
+    for (int i = 0; i <= count; i++) key = key_with_number(key, *(const size_t *)table_get(&places, roots[i]));
     pool_destroy(places.pool);
     return key_text(pool, key);
 }

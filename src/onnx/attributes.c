@@ -5,7 +5,8 @@
 enum { MAX_ATTRIBUTES = 256 };
 
 // AttributeProto's fields, and the numbers in its field `type`.
-enum { FIELD_F = 2, FIELD_I, FIELD_S, FIELD_T, FIELD_G, FIELD_FLOATS, FIELD_INTS, FIELD_STRINGS, FIELD_TYPE = 20 };
+enum { FIELD_F = 2, FIELD_I, FIELD_S, FIELD_T, FIELD_G, FIELD_FLOATS, FIELD_INTS, FIELD_STRINGS };
+enum { FIELD_TYPE = 20 };
 enum { KIND_FLOAT = 1, KIND_INT, KIND_STRING, KIND_TENSOR, KIND_GRAPH, KIND_FLOATS, KIND_INTS, KIND_STRINGS };
 
 Message resolve_attribute(Reader *reader, Message attribute) {

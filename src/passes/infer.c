@@ -1,6 +1,8 @@
 // One forward walk that checks each node, infers its outputs and folds it if it can. The three are interleaved because
 // each feeds the next: a folded constant decides a shape, and a known shape is a constant. Control flow is
 // rewritten on the way, and the nodes that take its place are walked at once.
+#include <string.h>
+
 #include "graph/control/rewriter.h"
 #include "graph/wants.h"
 #include "passes/fold.h"
@@ -207,6 +209,18 @@ static Status visit(Walk *walk, Node *node) {
     return STOKER_OK;
 }
 
+// What an output that waits for a build will be, only the file can say.
+static void refuse_declared_containers(Walk *walk) {
+    const Graph *graph = walk->graph;
+    for (size_t i = 0; graph->declared.outputs.count == graph->outputs.count && i < graph->outputs.count; i++) {
+        const Value *output = graph->outputs.at[i];
+        const char *kind = graph->declared.outputs.at[i]->foreign;
+        if (kind && output->producer && !value_is_inferred(output) &&
+            (strcmp(kind, "a sequence") == 0 || strcmp(kind, "optional") == 0))
+            refuse_foreign(walk, "output", (Values){&graph->declared.outputs.at[i], 1});
+    }
+}
+
 static Status walk_nodes(Walk *walk) {
     Graph *graph = walk->graph;
     FOR_EACH (input, graph->inputs) {
@@ -218,6 +232,7 @@ static Status walk_nodes(Walk *walk) {
     graph->nodes = (Nodes){};
     FOR_EACH (node, given) TRY(visit(walk, *node));
     refuse_foreign(walk, "output", graph->outputs);
+    refuse_declared_containers(walk);
     return STOKER_OK;
 }
 

@@ -290,7 +290,7 @@ static Status rewrite_scan(Rewriter *rewriter, const Node *node) {
     FOR_EACH (operand, operands) TRY(rule_plain(*operand));
     Values sources = {};
     int *axes = NEW_ARRAY(rewriter->scratch, int, scanned);
-    Ex length = nullptr;
+    Ex length = ex_integer(rewriter->graph->exprs, 0);
     TRY(read_scanned(rewriter, (Values){operands.at + carried, scanned}, &sources, axes, &length));
     if (!rewrite_knows(rewriter, sources)) return rewriter->status;
     if (length->high > MAX_TRIPS) return too_many_trips(length->high);

@@ -38,34 +38,42 @@ OP_FUNCTION void multiply_tiles(float (&sums)[ROWS][COLUMNS][4], const unsigned 
 #else
 // Floats as TF32 numbers, and what that rounding lost. An infinity takes no part in the correction, where it would
 // meet a zero.
-template <int N> struct Rounded {
+template <bool CORRECTED, int N> struct Rounded {
     unsigned high[N], finite_high[N], low[N];
 
-    METHOD Rounded(const unsigned (&bits)[N]) {
+    METHOD void take(const unsigned (&bits)[N]) {
 #pragma unroll
         for (int i = 0; i < N; i++) {
             high[i] = round_to_tf32(bits[i]);
-            const bool finite = isfinite(__uint_as_float(high[i]));
-            finite_high[i] = finite ? high[i] : 0;
-            low[i] = finite ? __float_as_uint(__uint_as_float(bits[i]) - __uint_as_float(high[i])) : 0;
+            if constexpr (CORRECTED) {
+                const bool finite = isfinite(__uint_as_float(high[i]));
+                finite_high[i] = finite ? high[i] : 0;
+                low[i] = finite ? __float_as_uint(__uint_as_float(bits[i]) - __uint_as_float(high[i])) : 0;
+            }
         }
     }
 };
 
+// Each operand is rounded once, and no correction is written that is not wanted: in an unrolled sum, NVRTC would take
+// many seconds to remove the repeats and the dead code.
 template <bool CORRECTED, int ROWS, int COLUMNS>
 OP_FUNCTION void multiply_tiles(float (&sums)[ROWS][COLUMNS][4], const unsigned (&a)[ROWS][4],
                                 const unsigned (&b)[COLUMNS][2]) {
+    Rounded<CORRECTED, 2> right[COLUMNS];
 #pragma unroll
-    for (int i = 0; i < ROWS; i++)
+    for (int j = 0; j < COLUMNS; j++) right[j].take(b[j]);
+#pragma unroll
+    for (int i = 0; i < ROWS; i++) {
+        Rounded<CORRECTED, 4> left;
+        left.take(a[i]);
 #pragma unroll
         for (int j = 0; j < COLUMNS; j++) {
-            const Rounded<4> left(a[i]);
-            const Rounded<2> right(b[j]);
-            if (CORRECTED) {
-                multiply_tf32(sums[i][j], left.low, right.finite_high[0], right.finite_high[1]);
-                multiply_tf32(sums[i][j], left.finite_high, right.low[0], right.low[1]);
+            if constexpr (CORRECTED) {
+                multiply_tf32(sums[i][j], left.low, right[j].finite_high[0], right[j].finite_high[1]);
+                multiply_tf32(sums[i][j], left.finite_high, right[j].low[0], right[j].low[1]);
             }
-            multiply_tf32(sums[i][j], left.high, right.high[0], right.high[1]);
+            multiply_tf32(sums[i][j], left.high, right[j].high[0], right[j].high[1]);
         }
+    }
 }
 #endif

@@ -63,3 +63,20 @@ def test_large_boxes_do_not_hide_wrong_scores(score):
     wanted = np.concatenate([np.full((1, 4, 10), 600.0), np.full((1, 80, 10), 0.5)], axis=1)
     found = np.where(wanted == 0.5, score, wanted)
     assert worst_error(case, {"output": found}, {"output": wanted}) > 0.1
+
+
+def test_ranked_rows_may_change_places_and_on_a_gpu_a_few_may_be_others():
+    random = np.random.default_rng(0)
+    wanted = {"boxes": random.random((50, 4)), "scores": random.random(50), "labels": random.integers(1, 90, 50)}
+
+    def errors(rows, **changed):
+        found = {name: array[rows] for name, array in (wanted | changed).items()}
+        cases = (Case("ssdlite", None, True, 1, {}, device, 1) for device in ("cpu", "cuda"))
+        return [worst_error(case, found, wanted) > 1e-2 for case in cases]
+
+    shuffled = random.permutation(50)
+    assert errors(shuffled) == [False, False]
+    assert errors(shuffled[2:]) == errors(np.r_[shuffled[2:], 0, 0]) == [True, False]
+    assert errors(shuffled[6:]) == errors(np.r_[shuffled[10:], [0] * 10]) == [True, True]
+    assert errors(shuffled, scores=wanted["scores"] * 1.02) == [True, True]
+    assert errors(shuffled, scores=np.r_[np.nan, wanted["scores"][1:]]) == [True, True]

@@ -5,7 +5,7 @@ import pytest
 
 import binding
 from graphs import Case, assert_close, runtime_session
-from test_varying_operators import runs_when_cut
+from test_varying_operators import check_in_one_build
 
 SHAPE = "s = Shape(x);"
 REAL = f"{SHAPE} f = Cast<to=1>(s);"
@@ -86,14 +86,10 @@ def test_one_flexible_build_serves_every_shape(name):
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "the last of a row"])  # which may have none
 def test_the_sizes_may_come_from_the_data(name):
-    assert runs_when_cut(CASES[name], "all", "cpu")
-
-
-@pytest.mark.parametrize("name", ROUNDED)
-def test_a_size_that_rounding_decides_is_not_guessed(name):
-    assert not runs_when_cut(ROUNDED[name], "all", "cpu")
+    check_in_one_build(CASES[name], "all")
 
 
 @pytest.mark.gpu
-def test_such_a_size_gets_a_build_for_each_shape():
-    assert run_at_many_shapes(ROUNDED["a tenth"]) == 5
+@pytest.mark.parametrize("name", ROUNDED)
+def test_a_size_that_rounding_decides_is_not_guessed(name):
+    assert run_at_many_shapes(ROUNDED[name]) == 5

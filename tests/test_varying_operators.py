@@ -61,6 +61,15 @@ def runs_when_cut(case, choice, device, least=0):
     return True
 
 
+def check_in_one_build(case, choice, tolerance=0.0):
+    """A build that took the cut for a constant would not serve a shorter one."""
+    source, inputs = cut_by_the_data(case, choice)
+    with binding.Model(source) as model:
+        assert_close(model.run(inputs), case.expected(), tolerance)
+        model.run({name: array - 1 if name.endswith("_ends") else array for name, array in inputs.items()})
+        assert len(model.builds) == 1, model.log
+
+
 @pytest.mark.parametrize("choice", CHOICES)
 def test_sizes_that_the_data_decides_on_the_cpu(choice):
     assert sum(runs_when_cut(case, choice, "cpu") for case in WITH_INPUTS) > len(WITH_INPUTS) // 2
@@ -71,7 +80,7 @@ def test_sizes_that_the_data_decides_on_the_cpu(choice):
 def test_cubic_resizing_from_sizes_that_vary(rule, more):
     text = f"Resize{attributes(mode='cubic', coordinate_transformation_mode=rule, **more)}(x, , , N)"
     for sizes in ([13, 3], [2, 17], [7, 2]):
-        assert runs_when_cut(Case(text, x=(1, 2, 5, 7), N=[1, 2, *sizes]), "last", "cpu", 1e-4)
+        check_in_one_build(Case(text, x=(1, 2, 5, 7), N=[1, 2, *sizes]), "last", 1e-4)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
@@ -84,7 +93,7 @@ def test_sampling_a_picture_whose_size_varies(mode, padding, aligned):
         G=uniform(-2.5, 2.5, 1, 6, 7, 2),
     )
     case.oracle = lambda *_: binding.run(case.model(), case.inputs)  # which test_grid_sample.py judges
-    assert runs_when_cut(case, "last", "cpu")
+    check_in_one_build(case, "last")
 
 
 def runs_flexibly(case, choice, precision, least=0):

@@ -28,9 +28,9 @@ static Ex power(const Node *, const Ex *x) {
     return ex_convert(result, x[0]->kind);
 }
 
-static Status shape_power(Graph *graph, Node *node) {
+static Status shape_power(Graph *, Node *node) {
     FOR_EACH (input, node->inputs) TRY(rule_type(*input, NUMBER_TYPES));
-    return elementwise_output(graph, node, 2, node->inputs.at[0]->type);
+    return elementwise_output(node, 2, node->inputs.at[0]->type);
 }
 
 // The result has the sign of the dividend with fmod, and otherwise that of the divisor.
@@ -65,10 +65,10 @@ static Ex parametric_relu(const Node *, const Ex *x) { return ex_select(ex_negat
 
 static Ex where(const Node *, const Ex *x) { return ex_select(x[0], x[1], x[2]); }
 
-static Status shape_where(Graph *graph, Node *node) {
+static Status shape_where(Graph *, Node *node) {
     TRY(rule_type(node->inputs.at[0], BOOL_TYPE));
     TRY(rule_same_type(node->inputs.at[1], node->inputs.at[2]));
-    return elementwise_output(graph, node, 3, node->inputs.at[1]->type);
+    return elementwise_output(node, 3, node->inputs.at[1]->type);
 }
 
 static Ex clip(const Node *, const Ex *x) {
@@ -76,11 +76,11 @@ static Ex clip(const Node *, const Ex *x) {
     return x[2] ? ex_min(raised, ex_convert(x[2], x[0]->kind)) : raised;
 }
 
-static Status shape_clip(Graph *graph, Node *node) {
+static Status shape_clip(Graph *, Node *node) {
     const Value *x = node->inputs.at[0];
     TRY(rule_type(x, NUMBER_TYPES));
     for (size_t i = 1; i < node->inputs.count; i++) TRY(rule_setting(x, node->inputs.at[i]));
-    return elementwise_output(graph, node, node->inputs.count, x->type);
+    return elementwise_output(node, node->inputs.count, x->type);
 }
 
 // Defining the output wraps an integer, so that is not spelt out here, where it would hide a dimension's formula.
@@ -91,9 +91,9 @@ static Ex cast(const Node *node, const Ex *x) {
 
 static Status check_cast(const Node *node) { return rule_type_attribute(node, "to"); }
 
-static Status shape_cast(Graph *graph, Node *node) {
+static Status shape_cast(Graph *, Node *node) {
     const Value *model = node_input(node, 1);
-    return elementwise_output(graph, node, 1, model ? model->type : (Type)node_integer(node, "to", 0));
+    return elementwise_output(node, 1, model ? model->type : (Type)node_integer(node, "to", 0));
 }
 
 static Status lower_cast(Lowering *lowering, const Node *node) {

@@ -8,7 +8,7 @@ enum { MAX_FIXED_INPUTS = 3 };
 
 static Ex *new_operands(Pool *pool, size_t count) { return NEW_ARRAY(pool, Ex, count + MAX_FIXED_INPUTS); }
 
-Status elementwise_output(Graph *, Node *node, size_t count, Type type) {
+Status elementwise_output(Node *node, size_t count, Type type) {
     int rank = 0;
     Ex dims[MAX_RANK];
     for (size_t i = 0; i < count; i++) {
@@ -25,14 +25,14 @@ static Status check_types(const Node *node) {
     return STOKER_OK;
 }
 
-Status elementwise_shape(Graph *graph, Node *node) {
+Status elementwise_shape(Graph *, Node *node) {
     TRY(check_types(node));
-    return elementwise_output(graph, node, node->inputs.count, node->inputs.at[0]->type);
+    return elementwise_output(node, node->inputs.count, node->inputs.at[0]->type);
 }
 
-Status elementwise_test_shape(Graph *graph, Node *node) {
+Status elementwise_test_shape(Graph *, Node *node) {
     TRY(check_types(node));
-    return elementwise_output(graph, node, node->inputs.count, STOKER_BOOL);
+    return elementwise_output(node, node->inputs.count, STOKER_BOOL);
 }
 
 void elementwise_define(Lowering *lowering, const Node *node, size_t count) {

@@ -3,8 +3,8 @@
 
 #include "graph/operators/rules.h"
 
-// Broadcasts the first `count` inputs to an output of `type`, and carries `elements` through the row's `element`.
-Status elementwise_output(Graph *graph, Node *node, size_t count, Type type);
+// Broadcasts the first `count` inputs to an output of `type`.
+Status elementwise_output(Node *node, size_t count, Type type);
 // Defines the output from the first `count` inputs.
 void elementwise_define(Lowering *lowering, const Node *node, size_t count);
 

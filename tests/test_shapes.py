@@ -328,3 +328,23 @@ def test_the_example_finds_nothing_in_blank_pictures(material, tmp_path):
     blank, photo = Image.new("RGB", (9, 9), "black"), Image.open(material / "photos/max_plane.jpg")
     assert match_photos(material, tmp_path, blank, blank)[0] == set()
     assert match_photos(material, tmp_path, photo, blank)[0] == set()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tuning", ["off", pytest.param("full", marks=pytest.mark.heavy)])
+def test_the_tiers_of_a_flexible_build_are_right_and_share_their_weights(tuning, monkeypatch):
+    monkeypatch.setenv("STOKER_TUNING", tuning)
+    case = Case("MatMul(x, W)", x=(1, 512), W=(512, 512))
+    random, oracle = np.random.default_rng(5), oracle_of(case)
+    allocator = driver.Allocator()
+    with binding.Model(
+        case.model("free"), "cuda", "fp16", {"x0": (1, 512, 40_000), "x1": 512}, **allocator.options
+    ) as model:
+        needs = model.build()
+        allocator.peak = allocator.held  # the tuner's own memory has gone again
+        for rows in (3, 600, 2) if binding.EMULATED else (3, 40_000, 600, 1, 5000, 900, 3):
+            inputs = {"x": normal(rows, 512)(random)}
+            assert_close(model.run(inputs), oracle(inputs), 1e-2)
+        assert len(model.builds) == 2
+        assert allocator.peak <= needs.model_bytes + needs.session_bytes
+        assert needs.model_bytes < 2 * 1.5 * 512 * 512 * 2  # two builds, of float16

@@ -46,7 +46,8 @@ typedef struct {
 
 // The most recipes that the tuner tries for a step, unless STOKER_TUNING says otherwise. Compiling them is most of a
 // build, so only a kernel that serves many layers gets the longer search.
-enum { CANDIDATES = 12, MANY_LAYERS = 6, CANDIDATES_FOR_MANY = 32 };
+enum { CANDIDATES = 12, CANDIDATES_FOR_MANY = 32, CANDIDATES_FOR_TIER = 5 };
+enum { MANY_LAYERS = 6, MOST_LAYERS = 100 }; // beyond those are the trips of a loop, too many to generate it all for
 
 // Makes each step's first recipe, chooses it, and finds the classes.
 Status builder_start(Builder *builder, Pool *pool, Card *card, Plan *plan, Progress progress);

@@ -78,6 +78,12 @@ static Status add_node(Forge *forge, const CUDA_KERNEL_NODE_PARAMS *parameters, 
     return STOKER_OK;
 }
 
+static unsigned live_blocks(const Launch *launch, const int64_t *sizes) {
+    int64_t blocks;
+    if (!sizes || !launch->live_blocks || !ex_evaluate(launch->live_blocks, sizes, &blocks)) return launch->blocks;
+    return (unsigned)max64(blocks, 1);
+}
+
 static Status add_launch(Forge *forge, const Launch *launch) {
     Pool *pool = forge->pool;
     const size_t count = launch->arguments.count;
@@ -96,7 +102,7 @@ static Status add_launch(Forge *forge, const Launch *launch) {
     for (size_t i = 0; i <= count; i++) pointers[i] = &node->addresses[i];
     node->parameters = (CUDA_KERNEL_NODE_PARAMS){
         .func = store_kernel(forge->places->store, launch)->function,
-        .gridDimX = launch->blocks,
+        .gridDimX = live_blocks(launch, forge->places->sizes),
         .gridDimY = 1,
         .gridDimZ = 1,
         .blockDimX = launch->threads,
@@ -165,11 +171,9 @@ static Status rebind_node(KernelNode *node, const Places *places) {
 void chain_resize(Chain *chain, const int64_t *sizes) {
     FOR_EACH (each, chain->with_ports) {
         KernelNode *node = *each;
-        int64_t blocks;
-        if (!node->launch->live_blocks || !ex_evaluate(node->launch->live_blocks, sizes, &blocks)) continue;
-        blocks = max64(blocks, 1);
+        const unsigned blocks = live_blocks(node->launch, sizes);
         node->stale = node->stale || blocks != node->parameters.gridDimX;
-        node->parameters.gridDimX = (unsigned)blocks;
+        node->parameters.gridDimX = blocks;
     }
 }
 

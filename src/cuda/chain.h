@@ -14,6 +14,7 @@ typedef struct {
     char *arena;
     void **inputs, **outputs; // for each of the plan's
     int *fault;
+    const int64_t *sizes; // null, or the plan's on the host, for a chain to start with
     PluginCall **plugins; // for each step, or null to run the stand-ins that their recipes hold
 } Places;
 

@@ -12,13 +12,13 @@ typedef struct {
     Stream *stream;
     Places places;
     Staging *staging;
-    Chain *chain;
+    Pool *pool;
+    Chain **chains; // for each tier; one of several is made when a run first needs it
+    size_t tier;    // of the latest run
 } CudaRunner;
 
 static Status build(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program) {
     TRY(program_build(pool, device, plan, progress, program));
-    // The weights take one allocation, and a second if a step falls back to another candidate.
-    (*program)->model_bytes = (*program)->weight_bytes + (2 * (size_t)ALLOCATION_SLACK);
     (*program)->runner_bytes = plan->arena_bytes + ALLOCATION_SLACK + staging_most_bytes(plan);
     return STOKER_OK;
 }
@@ -44,6 +44,16 @@ static Status open_plugins(Pool *pool, Card *card, Steps steps, Places *places) 
     return STOKER_OK;
 }
 
+static Status open_chain(void *context) {
+    CudaRunner *runner = context;
+    const CudaProgram *program = (const CudaProgram *)runner->runner.program;
+    Chain *chain;
+    TRY(chain_create(runner->pool, &runner->places, program->tiers.at[runner->tier].recipes,
+                     program->program.plan->steps.at, &chain));
+    runner->chains[runner->tier] = chain;
+    return STOKER_OK;
+}
+
 static Status open_inside(void *context) {
     const OpenCall *call = context;
     const Plan *plan = call->program->program.plan;
@@ -54,14 +64,19 @@ static Status open_inside(void *context) {
     made->places = (Places){call->program->store, held->memory};
     TRY(staging_create(call->pool, card, plan, made->stream, &made->places, &made->staging));
     TRY(open_plugins(call->pool, card, plan->steps, &made->places));
-    return chain_create(call->pool, &made->places, call->program->recipes, plan->steps.at, &made->chain);
+    made->chains = NEW_ARRAY(call->pool, Chain *, call->program->tiers.count);
+    return call->program->tiers.count > 1 ? STOKER_OK : open_chain(made);
 }
 
 static Status open_runner(Pool *pool, Program *program, Stream *stream, Runner **runner) {
     OpenCall call = {pool, (CudaProgram *)program, NEW(pool, CudaRunner)};
-    *call.runner = (CudaRunner){{program}, (Card *)program->device, stream};
+    *call.runner = (CudaRunner){{program}, (Card *)program->device, stream, .pool = pool};
     *runner = &call.runner->runner;
     return card_guarded((Card *)program->device, open_inside, &call);
+}
+
+static const int64_t *sizes_among(const Plan *plan, const Binding *inputs) {
+    return plan->size_count ? inputs[plan->inputs.count - 1].data : nullptr;
 }
 
 static Status queue_run(CudaRunner *runner, Manner manner, const Binding *inputs, const Binding *outputs) {
@@ -69,10 +84,14 @@ static Status queue_run(CudaRunner *runner, Manner manner, const Binding *inputs
     Stream *stream = runner->stream;
     TRY(stream_begin(stream, manner));
     TRY(staging_send(runner->staging, manner, inputs, outputs));
-    if (plan->size_count) chain_resize(runner->chain, inputs[plan->inputs.count - 1].data);
-    TRY(chain_rebind(runner->chain, &runner->places));
+    const int64_t *sizes = runner->places.sizes = sizes_among(plan, inputs);
+    runner->tier = tier_for(plan, ((const CudaProgram *)runner->runner.program)->tiers, sizes);
+    if (!runner->chains[runner->tier]) TRY(guarded(open_chain, runner));
+    Chain *chain = runner->chains[runner->tier];
+    if (sizes) chain_resize(chain, sizes);
+    TRY(chain_rebind(chain, &runner->places));
     TRY(stream_mark(stream, INPUTS_SENT));
-    TRY((manner == RUN_CAPTURED ? chain_capture : chain_launch)(runner->chain, stream->current));
+    TRY((manner == RUN_CAPTURED ? chain_capture : chain_launch)(chain, stream->current));
     TRY(stream_mark(stream, KERNELS_DONE));
     TRY(staging_fetch(runner->staging, outputs));
     return stream_mark(stream, OUTPUTS_FETCHED);
@@ -101,9 +120,8 @@ static Status finish(Runner *base, const Binding *outputs, int *fault) {
 }
 
 static Replay replay_of(Pool *pool, Runner *runner, const Binding *inputs) {
-    const Plan *plan = runner->program->plan;
     return (Replay){pool, (const CudaProgram *)runner->program, &((CudaRunner *)runner)->places,
-                    plan->size_count ? inputs[plan->inputs.count - 1].data : nullptr};
+                    sizes_among(runner->program->plan, inputs)};
 }
 
 static Status profile(Pool *pool, Runner *runner, const Binding *inputs, const Binding *, Profile *result) {

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "cuda/store.h"
+#include "cuda/tiers.h"
 
 typedef struct {
     Program program;
     Store *store;
-    Recipes recipes; // for each step
+    Tiers tiers;
 } CudaProgram;
 
 // The executor's `build`.

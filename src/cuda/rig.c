@@ -55,7 +55,8 @@ Status rig_create(Pool *pool, const Store *store, const Plan *plan, Rig *rig) {
     Held *held = card_hold(pool, store->card);
     TRY(CU(cuStreamCreate, &held->stream, CU_STREAM_NON_BLOCKING));
     TRY(held_allocate(held, sizeof(int)));
-    *rig = (Rig){pool, {store, .fault = held->memory}, held->stream};
+    *rig = (Rig){
+        pool, {store, .fault = held->memory, .sizes = plan->size_count ? plan->usual_sizes : nullptr}, held->stream};
     Places *places = &rig->places;
 
     void *arena;
@@ -72,7 +73,9 @@ Status rig_create(Pool *pool, const Store *store, const Plan *plan, Rig *rig) {
         Held *own = card_hold(pool, store->card);
         TRY(held_allocate(own, bytes));
         places->inputs[i] = own->memory;
-        TRY(fill_input(rig, input->type, own->memory, bytes));
+        const bool of_sizes = places->sizes && i + 1 == plan->inputs.count;
+        TRY(of_sizes ? card_copy(store->card, own->memory, places->sizes, bytes)
+                     : fill_input(rig, input->type, own->memory, bytes));
     }
     return CU(cuStreamSynchronize, rig->stream);
 }

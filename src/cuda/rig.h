@@ -1,4 +1,5 @@
-// The rig on which chains are timed: memory for one run of a plan, filled with made-up data, and a stopwatch.
+// The rig on which chains are timed: memory for one run of a plan at its usual sizes, filled with made-up data, and a
+// stopwatch.
 #pragma once
 
 #include "cuda/chain.h"

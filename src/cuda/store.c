@@ -188,6 +188,7 @@ Status store_add_constants(Store *store, Builder *builder, Recipes recipes) {
     Held *held = card_hold(store->pool, store->card);
     TRY(held_allocate(held, bytes));
     store->constant_bytes += bytes;
+    store->allocations++;
 
     char *next = held->memory;
     FOR_EACH (constant, constants) {

@@ -16,7 +16,7 @@ typedef struct Store {
     const struct Store *parent; // null, or a store whose contents count as this one's too
     Table kernels, constants;
     Table originals; // the first of the recipes' own constants that has each name
-    size_t constant_bytes;
+    size_t constant_bytes, allocations;
     Entries *cubins; // if not null, it gets a copy of each kernel's
 } Store;
 

@@ -17,7 +17,6 @@ typedef struct {
     Rig *rig;
     const Plan *plan;
     Recipes recipes;
-    const int64_t *sizes;
     Chain *whole;
     int rounds, races; // of one comparison
 } Tracer;
@@ -34,10 +33,7 @@ static Status part_create(Pool *pool, const Tracer *tracer, const bool *chosen, 
         PUSH(pool, recipes, chosen[i] ? tracer->recipes.at[i] : nothing);
         if (chosen[i] && plugins) places.plugins[i] = plugins[i];
     }
-    TRY(chain_create(pool, &places, recipes, tracer->plan->steps.at, chain));
-    if (!tracer->sizes) return STOKER_OK;
-    chain_resize(*chain, tracer->sizes);
-    return chain_rebind(*chain, &places);
+    return chain_create(pool, &places, recipes, tracer->plan->steps.at, chain);
 }
 
 // What `step` adds to the graph of the steps in `others`.
@@ -142,7 +138,10 @@ static Status tracer_open(Replay replay, Tracer *tracer) {
     Held *held = card_hold(replay.pool, replay.program->store->card);
     TRY(CU(cuStreamCreate, &held->stream, CU_STREAM_NON_BLOCKING));
     Rig *rig = pool_copy(replay.pool, &(Rig){replay.pool, *replay.places, held->stream}, 1, sizeof *rig);
-    *tracer = (Tracer){rig, replay.program->program.plan, replay.program->recipes, replay.sizes};
+    rig->places.sizes = replay.sizes;
+    const Plan *plan = replay.program->program.plan;
+    const Tiers tiers = replay.program->tiers;
+    *tracer = (Tracer){rig, plan, tiers.at[tier_for(plan, tiers, replay.sizes)].recipes};
     return STOKER_OK;
 }
 

@@ -19,13 +19,15 @@ enum { IN_ENGINE = 0, BY_LAYERS = MOST_CANDIDATES + 1 };
 
 static size_t candidates_of(const Class *class, size_t limit) {
     if (limit != BY_LAYERS) return limit;
-    return class->steps.count < MANY_LAYERS ? CANDIDATES : CANDIDATES_FOR_MANY;
+    return class->steps.count < MANY_LAYERS || class->steps.count > MOST_LAYERS ? CANDIDATES : CANDIDATES_FOR_MANY;
 }
 
 static Key choice_key(const Builder *builder, const Class *class, size_t limit) {
     const uint64_t multiprocessors =
         (uint64_t)builder->card->target.multiprocessors; // a partitioned card keeps its name
-    const Key key = key_with_number(builder->compiler.key, multiprocessors);
+    Key key = key_with_number(builder->compiler.key, multiprocessors);
+    for (size_t i = 0; i < builder->plan->size_count; i++)
+        key = key_with_number(key, (uint64_t)builder->plan->usual_sizes[i]);
     return key_with_number(key_with_bytes(key, &class->key, sizeof class->key), limit);
 }
 
@@ -109,12 +111,14 @@ static bool number_after(const char *text, const char *prefix, uint64_t *number)
 }
 
 Status choose_recipes(Builder *builder) {
-    if (builder->plan->size_count) return STOKER_OK; // there is no one shape to time
+    const bool flexible = builder->plan->size_count;
+    if (flexible && !builder->plan->opt_sizes) return STOKER_OK; // it is made anew whenever a size passes its bound
     Classes open = builder->classes;
     TRY(recall(builder, &open, IN_ENGINE));
     const char *mode = getenv("STOKER_TUNING");
     uint64_t number;
-    if (!mode || !*mode || strcmp(mode, "full") == 0) return choose_fastest(builder, open, BY_LAYERS);
+    if (!mode || !*mode || strcmp(mode, "full") == 0)
+        return choose_fastest(builder, open, flexible ? CANDIDATES_FOR_TIER : BY_LAYERS);
     if (strcmp(mode, "off") == 0) return STOKER_OK;
     if (number_after(mode, "random:", &number)) return choose_at_random(builder, open, number);
     if (number_after(mode, "full:", &number) && number >= 1 && number <= MOST_CANDIDATES)

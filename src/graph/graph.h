@@ -100,7 +100,8 @@ typedef struct Graph {
     Exprs *exprs;
     Values inputs, outputs;
     ExList sizes; // the symbols in the inputs' shapes, if the graph is to be planned for their whole ranges
-    VECTOR(int64_t) usual_sizes; // of each, for choosing between kernels
+    VECTOR(int64_t) usual_sizes; // of each, for choosing between branches and between kernels
+    VECTOR(int64_t) opt_sizes;   // of those whose range the user gave
     ExList conditions;           // on those sizes, that rewriting has taken for granted
     Nodes nodes;
     bool final; // it is about to be planned, so nothing more will become known about its inputs

@@ -132,6 +132,8 @@ static Buffer *lower_input(Plan *plan, Lowering *lowering, const Value *input) {
 
 static Status lower_inputs(Plan *plan, Lowering *lowering, const Graph *graph) {
     plan->size_count = graph->sizes.count;
+    plan->sizes = graph->sizes.at;
+    plan->opt_sizes = graph->opt_sizes.count == plan->size_count ? graph->opt_sizes.at : nullptr;
     plan->usual_sizes = graph->usual_sizes.at;
     Buffer *sizes = buffer_create(plan->pool, STOKER_INT64, 1, (int64_t[]){(int64_t)plan->size_count});
     for (size_t i = 0; i < plan->size_count; i++) {

@@ -6,6 +6,7 @@ enum {
     PART_CHANNELS = 384, // at least
     MAX_PARTS = 4,
     MAX_RESULTS = 1 << 18, // with more, wide tiles fill the card by themselves
+    MAX_BOUND = 1 << 20,   // where the rows vary, and most runs have fewer
     MAX_READERS = 2,
     WIDEST_STEP = 64, // channels
 };
@@ -37,13 +38,12 @@ static bool is_read_by_norm(Table *traffic, const Buffer *buffer) {
     return norm;
 }
 
-static int64_t count_parts(const Plan *plan, const Step *step) {
+static int64_t count_parts(const Step *step) {
     const Ex *b = step->product.b_variables;
     const int64_t channels = ex_extent(b[B_CHANNEL]), columns = ex_extent(b[B_COLUMN]);
-    int64_t rows = ex_extent(step->variables[OUT_X]);
-    ex_evaluate(ex_limit(step->variables[OUT_X]), plan->usual_sizes, &rows);
+    const Ex row = step->variables[OUT_X];
     if (points_of(2, b + B_TAP_Y) > 1 || ex_extent(b[B_GROUP]) > 1 || b[B_CHANNEL]->limit) return 1;
-    if (rows * columns > MAX_RESULTS) return 1;
+    if (ex_extent(row) * columns > (row->limit ? MAX_BOUND : MAX_RESULTS)) return 1;
     int64_t parts = min64(min64(channels / columns, channels / PART_CHANNELS), MAX_PARTS);
     while (parts > 1 && channels % (parts * WIDEST_STEP)) parts--;
     return parts;
@@ -80,7 +80,7 @@ static Ex add_parts(void *context, Ex e) {
 static void divide(Plan *plan, Table *traffic, Step *step) {
     if (step->kind != STEP_PRODUCT) return;
     const Buffer *whole = step->writes.at[0];
-    const int64_t parts = count_parts(plan, step);
+    const int64_t parts = count_parts(step);
     if (parts < 2 || whole->role != BUFFER_ARENA || whole->rank == MAX_RANK || !is_read_by_norm(traffic, whole)) return;
     const Ex part = ex_variable(plan->exprs, parts), value = share_of(traffic->pool, step->value, ex_within(part, 1));
     if (!value) return;

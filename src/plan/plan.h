@@ -19,7 +19,9 @@ typedef struct Plan {
     const Ex **output_dims; // for each of the graph's outputs; see ex_evaluate()
     ExList conditions;      // the sizes for which the plan is right
     size_t size_count;
-    const int64_t *usual_sizes; // as in Graph
+    const Ex *sizes;            // as in Graph
+    const int64_t *usual_sizes; // likewise, until an executor sets those that it makes kernels for
+    const int64_t *opt_sizes;   // null unless the user gave every range
     Steps steps; // in an order in which they can run; each buffer is written by one step, and none is empty
     Faults faults;
     Table buffers; // by the graph's Value; one that a step still writes holds that value, in its own type and layout

@@ -27,6 +27,7 @@ static void set_input_shape(const stoker_model *model, Graph *graph, Value *inpu
         bool listed = false;
         FOR_EACH (size, graph->sizes) listed |= *size == *dim;
         if (listed) continue;
+        if (range) PUSH(graph->pool, graph->opt_sizes, range->opt);
         const double high = (double)most->dims[axis];
         PUSH(graph->pool, graph->sizes, *dim);
         PUSH(graph->pool, graph->usual_sizes, llround(range ? sqrt((double)max64(range->opt, 1) * high) : high / 2));

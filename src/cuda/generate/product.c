@@ -39,6 +39,8 @@ static void enter_form(Contest *contest, const char *name, Step form) {
         p->stride[axis] = form.product.stride[axis];
         p->dilation[axis] = form.product.dilation[axis];
     }
+    p->in_pairs =
+        contest->plan->size_count && p->span == ANY_SPAN && p->packed_weights && p->columns % (2L * MMA_COLUMNS) == 0;
     p->busy = 1;
     for (int i = 0; i < PRODUCT_RANK; i++) {
         int64_t usual;

@@ -70,68 +70,61 @@ void product_weigh_input(Plan *plan, Problem *problem) {
 
 // The weights
 
-// A strip is the columns of one warp; a piece is one or two of its column tiles at one step.
-enum { STRIP, SLICE, STEP, PIECE, THREAD, ELEMENT, WEIGHT_RANK };
+// A piece is one or two column tiles, and its steps go through the taps and the channels.
+enum { PIECE, STEP, THREAD, ELEMENT, WEIGHT_RANK };
 
-static void weight_extents(const Step *step, const Tiling *t, int64_t *extents) {
-    const int piece_tiles = t->column_tiles % 2 ? 1 : 2;
-    extents[STRIP] = t->problem->groups * t->column_blocks * t->column_warps;
-    extents[SLICE] = tiling_slices(t);
-    extents[STEP] = tiling_steps(t);
-    extents[PIECE] = t->column_tiles / piece_tiles;
-    extents[THREAD] = WARP;
-    extents[ELEMENT] = piece_tiles * granule_lanes(step) / 2;
-}
+static int piece_tiles(const Tiling *t) { return t->column_tiles % 2 ? 1 : 2; }
 
 // The weight that mma wants in that element of that thread's fragments.
-static Ex fragment_weight(const Step *step, const Tiling *t, const Ex *at) {
+static Ex fragment_weight(const Step *step, const Tiling *t, const int64_t *extents, const Ex *at) {
     const Problem *p = t->problem;
-    const int64_t per_word = granule_lanes(step) / 4, lanes = tiling_lanes(t), warp_taps = p->taps[0] / t->tap_warps;
-    const int64_t piece_tiles = t->column_tiles % 2 ? 1 : 2, strips = t->column_blocks * t->column_warps;
-    Ex strip[2], slice[2], when[4], thread[2], element[3], vector[2], pair[2];
-    ex_unflatten(at[STRIP], 2, (int64_t[]){p->groups, strips}, strip);
-    ex_unflatten(at[SLICE], 2, (int64_t[]){t->tap_warps, t->channel_warps}, slice);
-    ex_unflatten(at[STEP], 4, (int64_t[]){t->chunks, warp_taps, p->taps[1], t->tap_steps}, when);
+    const int64_t per_word = granule_lanes(step) / 4, lanes = tiling_lanes(t), pieces = extents[PIECE] / p->groups;
+    const int64_t steps = extents[STEP] / p->taps[0] / p->taps[1], vectors = pieces * piece_tiles(t) / (lanes / 2);
+    Ex piece[2], when[3], thread[2], element[3], vector[2], pair[2];
+    ex_unflatten(at[PIECE], 2, (int64_t[]){p->groups, pieces}, piece);
+    ex_unflatten(at[STEP], 3, (int64_t[]){p->taps[0], p->taps[1], steps}, when);
     ex_unflatten(at[THREAD], 2, (int64_t[]){8, 4}, thread);
-    ex_unflatten(at[ELEMENT], 3, (int64_t[]){piece_tiles, 2, per_word}, element);
+    ex_unflatten(at[ELEMENT], 3, (int64_t[]){piece_tiles(t), 2, per_word}, element);
     // Thread t of a quad gets columns 2t and 2t + 1 of every tile, so tiles are interleaved to make those consecutive.
-    const int64_t vectors = t->column_tiles / (lanes / 2);
-    ex_unflatten(ex_add(ex_times(at[PIECE], piece_tiles), element[0]), 2, (int64_t[]){vectors, lanes / 2}, vector);
+    ex_unflatten(ex_add(ex_times(piece[1], piece_tiles(t)), element[0]), 2, (int64_t[]){vectors, lanes / 2}, vector);
     ex_unflatten(thread[0], 2, (int64_t[]){4, 2}, pair);
 
     Exprs *exprs = at[THREAD]->owner;
     const Ex index[PRODUCT_RANK] = {
-        [B_GROUP] = strip[0],
-        [B_COLUMN] = ex_flatten(exprs, 5, (Ex[]){strip[1], vector[0], pair[0], vector[1], pair[1]},
-                                (int64_t[]){strips, vectors, 4, lanes / 2, 2}),
-        [B_TAP_Y] = ex_add(ex_times(slice[0], warp_taps), when[1]),
-        [B_TAP_X] = when[2],
-        [B_CHANNEL] = ex_flatten(exprs, 6, (Ex[]){when[0], slice[1], when[3], element[1], thread[1], element[2]},
-                                 (int64_t[]){t->chunks, t->channel_warps, t->tap_steps, 2, 4, per_word})};
+        [B_GROUP] = piece[0],
+        [B_COLUMN] =
+            ex_flatten(exprs, 4, (Ex[]){vector[0], pair[0], vector[1], pair[1]}, (int64_t[]){vectors, 4, lanes / 2, 2}),
+        [B_TAP_Y] = when[0],
+        [B_TAP_X] = when[1],
+        [B_CHANNEL] = ex_flatten(exprs, 4, (Ex[]){when[2], element[1], thread[1], element[2]},
+                                 (int64_t[]){steps, 2, 4, per_word})};
     return zero_beyond(step->product.b, step->product.b_variables, index);
 }
 
 static void write_weights(Source *source, const Step *step, const Tiling *t) {
-    static const char *const names[] = {"strip", "slice", "step", "piece", "thread"};
-    int64_t extents[WEIGHT_RANK];
+    static const char *const names[] = {"piece", "step", "thread"};
+    const int64_t extents[WEIGHT_RANK] = {[PIECE] = t->problem->groups * t->column_blocks * t->column_warps *
+                                                    t->column_tiles / piece_tiles(t),
+                                          [STEP] = tiling_slices(t) * tiling_steps(t),
+                                          [THREAD] = WARP,
+                                          [ELEMENT] = piece_tiles(t) * granule_lanes(step) / 2};
     Ex at[WEIGHT_RANK];
-    weight_extents(step, t, extents);
     if (!t->problem->packed_weights) {
         Emitter *emitter = emitter_start(source, (int)extents[ELEMENT]);
         for (int i = 0; i < ELEMENT; i++) at[i] = emit_input(emitter, extents[i], names[i]);
         at[ELEMENT] = emitter->lane;
-        text_append(&emitter->code, "    return %s;\n", emit_elements(emitter, step, fragment_weight(step, t, at)));
-        emitter_finish(emitter,
-                       "auto compute_weights(Memory &m, int strip, int slice, int step, int piece, int thread)");
+        text_append(&emitter->code, "    return %s;\n",
+                    emit_elements(emitter, step, fragment_weight(step, t, extents, at)));
+        emitter_finish(emitter, "auto compute_weights(Memory &m, int piece, int step, int thread)");
         return;
     }
     // One variable runs over a whole step, which gives the evaluator long rows.
-    Ex variables[PIECE + 1];
-    for (int i = 0; i < PIECE; i++) variables[i] = at[i] = ex_variable(source->plan->exprs, extents[i]);
-    variables[PIECE] = ex_variable(source->plan->exprs, element_count(3, extents + PIECE));
-    ex_unflatten(variables[PIECE], 3, extents + PIECE, at + PIECE);
-    Buffer *packed =
-        derived_constant(source->plan, step->product.type, fragment_weight(step, t, at), PIECE + 1, variables);
+    Ex variables[THREAD + 1];
+    for (int i = 0; i < THREAD; i++) variables[i] = at[i] = ex_variable(source->plan->exprs, extents[i]);
+    variables[THREAD] = ex_variable(source->plan->exprs, element_count(2, extents + THREAD));
+    ex_unflatten(variables[THREAD], 2, extents + THREAD, at + THREAD);
+    Buffer *packed = derived_constant(source->plan, step->product.type, fragment_weight(step, t, extents, at),
+                                      THREAD + 1, variables);
     text_append(&source->body, "OP_FUNCTION const Element *packed_weights(Memory &m) { return %s; }\n\n",
                 source_buffer(source, packed));
 }

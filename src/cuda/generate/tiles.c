@@ -241,6 +241,7 @@ static void divide_columns(Search *search, Tiling t) {
             if (p->span == EVERYTHING ? t.column_blocks > 1
                                       : p->span == ALL_POSITIONS && p->columns % tiling_columns(&t))
                 continue;
+            if (tiles[i] % 2 && p->in_pairs) continue;
             if (tiles[i] % 2 && warps[j] % 2 == 0 && t.row_tiles * tiles[i] < 3) continue; // a pair is better
             t.blocks = (int64_t)blocks;
             divide_sum(search, t);

@@ -17,6 +17,7 @@ typedef struct {
     int element_bytes;
     bool exact;           // float32 with no tensor cores
     bool corrected;       // TF32, with two more products for what its rounding loses
+    bool in_pairs;        // column tiles, whatever their number, so that all tilings pack the weights alike
     bool packed_weights;  // they are constant
     int input_loads;      // for a granule that must be computed; 0 if the input can be copied as it is
     int input_operations; // likewise, for each of its elements
@@ -40,7 +41,9 @@ typedef struct {
 typedef VECTOR(Tiling) Tilings;
 
 // The consecutive columns that a thread finishes at once.
-static inline int tiling_lanes(const Tiling *t) { return t->column_tiles % 4 ? t->column_tiles % 2 ? 2 : 4 : 8; }
+static inline int tiling_lanes(const Tiling *t) {
+    return t->column_tiles % 2 ? 2 : t->column_tiles % 4 || t->problem->in_pairs ? 4 : 8;
+}
 static inline int64_t tiling_columns(const Tiling *t) {
     return (int64_t)t->column_warps * t->column_tiles * MMA_COLUMNS;
 }

@@ -3,7 +3,7 @@
 //
 // A block makes a tile of positions by columns. It copies the patch of the input that the tile covers to shared memory
 // once, a chunk of the channels at a time, and every tap reads that patch at an offset. Warps divide the tile's rows,
-// its columns, and the sum itself, by channels and by rows of taps. Weights come in the order in which they are used.
+// its columns, and the sum itself, by channels and by rows of taps. Weights come as mma's fragments.
 //
 // At small batches a layer takes a few microseconds, so all that needs no input happens before wait_for_inputs(), while
 // the layer before still runs: the addresses, the biases, and as many weights as fit.
@@ -134,21 +134,31 @@ struct Inputs {
 #endif
 
 // The weights. A warp keeps the next RING steps in registers, or else the block keeps them all in shared memory.
-
+// They are stored by piece, tap and step of the channels, whichever warp uses them, so that tilings can share them.
 struct Weights {
-    static constexpr int STEP_BYTES = PIECES * WARP * sizeof(Piece);
-    static constexpr int BLOCK_BYTES = COLUMN_WARPS * SLICES * STEPS * STEP_BYTES;
+    static constexpr int TAP_PITCH = CHUNKS * CHANNEL_WARPS * TAP_STEPS, PIECE_PITCH = TAPS_Y * TAPS_X * TAP_PITCH;
+    static constexpr int STEP_BYTES = WARP * sizeof(Piece);
+    static constexpr int BLOCK_BYTES = COLUMN_WARPS * PIECES * PIECE_PITCH * STEP_BYTES;
     Piece ring[RING][PIECES];
     const char *ours;
 
-    METHOD void load(Memory &m, const Worker &p, int step, Piece (&pieces)[PIECES]) const {
+    static METHOD int first_step(const Worker &p) {
+        return (unsigned)p.slice / CHANNEL_WARPS * WARP_TAPS_Y * TAPS_X * TAP_PITCH +
+               (unsigned)p.slice % CHANNEL_WARPS * TAP_STEPS;
+    }
+
+    // `step` counts from the chunk's first, and may pass its last.
+    METHOD void load(Memory &m, const Worker &p, int chunk, unsigned step, Piece (&pieces)[PIECES]) const {
+        const int offset =
+            chunk * CHANNEL_WARPS * TAP_STEPS + int(step / CHUNK_STEPS * CHANNEL_WARPS * TAP_STEPS +
+                                                    step % CHUNK_STEPS / TAP_STEPS * TAP_PITCH + step % TAP_STEPS);
 #pragma unroll
         for (int i = 0; i < PIECES; i++) {
 #if WEIGHTS_ARE_PACKED
-            pieces[i].load((const float *)(ours + step * STEP_BYTES + i * WARP * sizeof(Piece)), true, 0);
+            pieces[i].load((const float *)(ours + (i * PIECE_PITCH + offset) * STEP_BYTES), true, 0);
 #else
             const int strip = (p.group * COLUMN_BLOCKS + p.column_block) * COLUMN_WARPS + p.column_warp;
-            const auto computed = compute_weights(m, strip, p.slice, step, i, p.lane);
+            const auto computed = compute_weights(m, strip * PIECES + i, first_step(p) + offset, p.lane);
 #pragma unroll
             for (int word = 0; word < Piece::WORDS; word++) pieces[i].words[word] = computed.words[word];
 #endif
@@ -160,7 +170,7 @@ struct Weights {
         const char *block =
             (const char *)packed_weights(m) + (size_t)(p.group * COLUMN_BLOCKS + p.column_block) * BLOCK_BYTES;
         ours = (WEIGHTS_ARE_SHARED ? shared_memory() + WEIGHTS_OFFSET : block) +
-               (p.column_warp * SLICES + p.slice) * STEPS * STEP_BYTES + p.lane * sizeof(Piece);
+               (p.column_warp * PIECES * PIECE_PITCH + first_step(p)) * STEP_BYTES + p.lane * sizeof(Piece);
         if (WEIGHTS_ARE_SHARED) {
             for (int at = threadIdx.x * GRANULE; at < BLOCK_BYTES; at += THREADS * GRANULE)
                 copy_async(shared_memory() + WEIGHTS_OFFSET + at, block + at, true);
@@ -168,19 +178,19 @@ struct Weights {
         }
 #endif
 #pragma unroll
-        for (int step = 0; step < RING; step++) load(m, p, step, ring[step]);
+        for (int step = 0; step < RING; step++) load(m, p, 0, step, ring[step]);
 #if WEIGHTS_ARE_PACKED
         if (RING < STEPS && !(p.x | p.y | p.image))
             for (int at = threadIdx.x * 128; at < BLOCK_BYTES; at += THREADS * 128) prefetch_to_l2(block + at);
 #endif
     }
 
-    // `slot` is the step's number modulo RING, in a form that is known at compile time.
-    METHOD void take(Memory &m, const Worker &p, int step, int slot, Piece (&pieces)[PIECES]) {
-        if (WEIGHTS_ARE_SHARED) return load(m, p, step, pieces);
+    // `slot` is the number of the warp's step modulo RING, in a form that is known at compile time.
+    METHOD void take(Memory &m, const Worker &p, int chunk, int step, int slot, Piece (&pieces)[PIECES]) {
+        if (WEIGHTS_ARE_SHARED) return load(m, p, chunk, step, pieces);
 #pragma unroll
         for (int i = 0; i < PIECES; i++) pieces[i] = ring[slot][i];
-        if (step + RING < STEPS) load(m, p, step + RING, ring[slot]);
+        if (chunk * CHUNK_STEPS + step + RING < STEPS) load(m, p, chunk, step + RING, ring[slot]);
     }
 };
 
@@ -232,7 +242,7 @@ OP_FUNCTION void sum_chunks(Memory &m, const Worker &p, const unsigned (&rows)[R
 #pragma unroll
                 for (int tile = 0; tile < ROW_TILES; tile++) load_matrices(a[tile], from + rows[tile]);
                 Piece b[PIECES];
-                weights.take(m, p, chunk * CHUNK_STEPS + step, (i * CHUNK_STEPS + step) % RING, b);
+                weights.take(m, p, chunk, step, (i * CHUNK_STEPS + step) % RING, b);
                 multiply(sums, a, b);
             }
         }

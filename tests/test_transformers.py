@@ -84,9 +84,10 @@ def test_attention_of_any_spelling_and_size_is_one_right_kernel(seed, monkeypatc
     assert check(n, output, "cuda", ("fp16", "default", "exact")[seed % 3]) == 1
 
 
-def test_a_head_too_deep_to_fuse_is_right(device):
+@pytest.mark.parametrize(("tokens", "depth"), [(9, 300), (1, 16), (5, 1)])
+def test_attention_is_right_at_the_edges_of_what_is_fused(device, tokens, depth):
     n = Network(0)
-    output = torchscript(n, *(n.input(1, 2, 9, 300) for _ in range(3)), padding(n, 1, 9, -1e4), 300)
+    output = torchscript(n, *(n.input(1, 2, tokens, depth) for _ in range(3)), padding(n, 1, tokens, -1e4), depth)
     check(n, output, device, "fp16")
 
 

@@ -25,8 +25,8 @@ Ex buffer_read(Exprs *exprs, Buffer *buffer, const Ex *index) {
                            : ex_constant(exprs, kind, element_real(buffer->type, buffer->data, position));
 }
 
-void step_absorb(Pool *pool, Step *step, const Step *other) {
-    step->origin = pool_copy(pool, &(Origin){.parts = {step->origin, other->origin}}, 1, sizeof(Origin));
+void step_absorb(Pool *pool, Step *whole, const Step *part) {
+    whole->origin = pool_copy(pool, &(Origin){.parts = {whole->origin, part->origin}}, 1, sizeof(Origin));
 }
 
 StepNodes step_nodes(Pool *pool, const Step *step) {
@@ -87,8 +87,9 @@ double inner_trips(const Step *step, Ex e) {
 
 int row_beside(const Step *step, Ex e, int64_t length) {
     if (step->kind != STEP_MAP || length < SHORTEST_ROW || length > LONGEST_ROW) return -1;
-    int place = step->rank - 1;
-    while (place >= 0 && (ex_extent(step->variables[place]) != length || ex_uses(e, step->variables[place]))) place--;
+    int place = -1;
+    for (int i = 0; i < step->rank; i++)
+        if (ex_extent(step->variables[i]) == length && !ex_uses(e, step->variables[i])) place = i;
     return place;
 }
 

@@ -103,8 +103,8 @@ typedef struct Step {
 
 typedef VECTOR(Step *) Steps;
 
-// Notes that `step` now does the work of `other` too. A step's stages need no such note.
-void step_absorb(Pool *pool, Step *step, const Step *other);
+// Notes that `whole` now does the work of `part` too. A step's stages need no such note.
+void step_absorb(Pool *pool, Step *whole, const Step *part);
 // The nodes whose work a step does, once each and in no particular order.
 typedef VECTOR(const struct Node *) StepNodes;
 StepNodes step_nodes(Pool *pool, const Step *step);

@@ -122,8 +122,11 @@ static double shorten(Tilings *tilings) {
     size_t kept = 0, ties = SHORTLIST;
     const double worst = costs[SHORTLIST - 1];
     while (costs[SHORTLIST - ties] < worst) ties--;
-    FOR_EACH (t, *tilings)
-        if (t->cost < worst || (t->cost == worst && ties && ties--)) tilings->at[kept++] = *t;
+    FOR_EACH (t, *tilings) {
+        const bool tied = t->cost == worst && ties;
+        if (tied || t->cost < worst) tilings->at[kept++] = *t;
+        ties -= tied;
+    }
     tilings->count = kept;
     return worst;
 }

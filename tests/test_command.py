@@ -263,21 +263,21 @@ def test_inspect_describes_a_model(cli):
 
 
 def test_inspect_lists_each_unsupported_thing_once(cli, refused):
-    text = "a = Knot(x); b = Relu(a); c = Knot(b); d = com.acme.Warp(c); e = Elu<twist=1>(d); f = Elu<twist=2>(e); Abs(f)"
+    text = "a = Tie(x); b = Relu(a); c = Tie(b); d = com.acme.Warp(c); e = Elu<twist=1>(d); f = Elu<twist=2>(e); Abs(f)"
     model = Case(text, x=(2, 2, 2, 2)).model()
     for node in model.graph.node:
         node.name = f"node_{node.output[0]}"
     onnx.save(model, "new.onnx")
     listed = json.loads(cli("inspect", "new.onnx", "--json", env=NO_GPU).stdout)["unsupported"]
     assert [tuple(entry[key] for key in ("operator", "domain", "opset", "node", "count")) for entry in listed] == [
-        ("Knot", "ai.onnx", 22, "node_a", 2),
+        ("Tie", "ai.onnx", 22, "node_a", 2),
         ("Warp", "com.acme", 1, "node_d", 1),
         ("Elu", "ai.onnx", 22, "node_e", 2),
     ]
     assert "twist" in listed[2]["reason"]
     rows = cli("inspect", "new.onnx").stdout.splitlines()[-3:]
     assert rows[1].split()[:5] == ["Warp", "com.acme", "1", "1", "node_d"]
-    refused("Knot (ai.onnx opset 22, node 'node_a' and 1 more); Warp (com.acme", "bench", "new.onnx")
+    refused("Tie (ai.onnx opset 22, node 'node_a' and 1 more); Warp (com.acme", "bench", "new.onnx")
 
 
 def test_a_models_text_cannot_steer_the_terminal(cli):

@@ -14,7 +14,9 @@ static int by_value(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+void sort_times(size_t count, double *values) { qsort(values, count, sizeof *values, by_value); }
+
 double median(int count, double *values) {
-    qsort(values, (size_t)count, sizeof *values, by_value);
+    sort_times((size_t)count, values);
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }

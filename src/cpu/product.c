@@ -49,13 +49,6 @@ typedef struct {
     void *out;
 } Run;
 
-static bool is_constant(Pool *pool, Ex e) {
-    const ExList nodes = ex_nodes(pool, 1, &e);
-    FOR_EACH (node, nodes)
-        if ((*node)->op == EX_LOAD && (*node)->buffer->role != BUFFER_CONSTANT) return false;
-    return true;
-}
-
 // Whether `a` is floats in the arena with its innermost variable consecutive; a caller's may be unaligned.
 static bool lies_ready(HostProduct *p) {
     const Product *product = &p->step->product;
@@ -98,7 +91,7 @@ static Status pack(Builder *builder, Operand *operand, Ex value, const Ex *varia
     }
     length = round_up(length, VECTOR_FLOATS) + VECTOR_FLOATS; // a thin product reads whole vectors
     const KernelSource source = {value, PRODUCT_RANK, ordered, STOKER_FLOAT32, address};
-    if (is_constant(builder->pool, value)) {
+    if (loads_only_constants(builder->pool, value)) {
         const char *name =
             pool_format(builder->pool, "%s %s %lld", ex_fingerprint(builder->pool, value, PRODUCT_RANK, ordered),
                         ex_fingerprint(builder->pool, address, PRODUCT_RANK, ordered), (long long)length);

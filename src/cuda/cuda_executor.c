@@ -2,9 +2,9 @@
 #include "cuda/cuda_executor.h"
 
 #include "cuda/program.h"
+#include "cuda/replay.h"
 #include "cuda/staging.h"
 #include "cuda/stream.h"
-#include "cuda/trace.h"
 
 typedef struct {
     Runner runner;
@@ -125,11 +125,11 @@ static Replay replay_of(Pool *pool, Runner *runner, const Binding *inputs) {
 }
 
 static Status profile(Pool *pool, Runner *runner, const Binding *inputs, const Binding *, Profile *result) {
-    return trace_profile(replay_of(pool, runner, inputs), result);
+    return replay_profile(replay_of(pool, runner, inputs), result);
 }
 
 static Status peek(Pool *pool, Runner *runner, const Binding *inputs, size_t step, const Buffer *buffer, void *out) {
-    return trace_peek(replay_of(pool, runner, inputs), step, buffer, out);
+    return replay_peek(replay_of(pool, runner, inputs), step, buffer, out);
 }
 
 // Memory

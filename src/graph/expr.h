@@ -121,6 +121,7 @@ Ex ex_not(Ex a);
 Ex ex_and(Ex a, Ex b);
 Ex ex_or(Ex a, Ex b);
 Ex ex_select(Ex condition, Ex yes, Ex no);
+static inline Ex ex_is_nan(Ex x) { return ex_not(ex_equal(x, x)); }
 
 Ex ex_convert(Ex a, Kind kind);
 // The value that a tensor of `type` would hold after ONNX's Cast of `a`.

@@ -66,6 +66,19 @@ int step_bodies(Step *step, Ex *bodies[MAX_BODIES]) {
     return step->kind == STEP_ATTENTION ? MAX_BODIES : step->kind == STEP_PRODUCT ? BODY_QUERY : step->kind == STEP_MAP;
 }
 
+void rewrite_step(Step *step, Ex (*visit)(void *context, Ex e), void *context) {
+    Ex *bodies[MAX_BODIES];
+    for (int body = step_bodies(step, bodies) - 1; body >= 0; body--)
+        *bodies[body] = ex_rewrite(*bodies[body], visit, context);
+}
+
+bool loads_only_constants(Pool *pool, Ex e) {
+    const ExList nodes = ex_nodes(pool, 1, &e);
+    FOR_EACH (node, nodes)
+        if ((*node)->op == EX_LOAD && (*node)->buffer->role != BUFFER_CONSTANT) return false;
+    return true;
+}
+
 bool step_varies(const Step *step) {
     Ex *bodies[MAX_BODIES];
     const int count = step_bodies((Step *)step, bodies);

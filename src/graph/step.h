@@ -121,6 +121,10 @@ static inline bool step_multiplies(const Step *step) {
 // The expressions of a step that may load, as far as it has them. Returns how many there are.
 enum { BODY_VALUE, BODY_A, BODY_B, BODY_QUERY, BODY_KEY, MAX_BODIES };
 int step_bodies(Step *step, Ex *bodies[MAX_BODIES]);
+// ex_rewrite() of each of them.
+void rewrite_step(Step *step, Ex (*visit)(void *context, Ex e), void *context);
+
+bool loads_only_constants(Pool *pool, Ex e);
 
 // Whether a map or product depends on a size that varies.
 bool step_varies(const Step *step);

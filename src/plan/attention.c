@@ -73,7 +73,7 @@ static Ex find_scores(Finder *f) {
     const Ex weight = a->op == EX_SELECT ? a->args[2] : a;
     if (weight->op != EX_LOAD || !is_softmax(f, weight)) return nullptr;
     f->attention.zeroes_nan = a != weight;
-    if (a != weight && a != ex_select(ex_not(ex_equal(weight, weight)), ex_like(a, 0), weight)) return nullptr;
+    if (a != weight && a != ex_select(ex_is_nan(weight), ex_like(a, 0), weight)) return nullptr;
     return buffer_read(a->owner, weight->buffer->softmax_of, weight->args);
 }
 

@@ -11,10 +11,6 @@ static void count_loads(Table *table, Step *step) {
     }
 }
 
-static bool has_bias(const Step *step) {
-    return step->value->op == EX_ADD && step->value->args[0]->op == EX_ACCUMULATOR;
-}
-
 // The slot of the product, of one tap and with at most a bias, whose result `sum` alone reads, in place, as `term`.
 static Step **product_behind(Table *table, const Step *sum, Ex term) {
     if (term->op != EX_LOAD || term->count != sum->rank || term->buffer->length != sum->writes.at[0]->length)
@@ -28,7 +24,7 @@ static Step **product_behind(Table *table, const Step *sum, Ex term) {
     const Ex *b = step->product.b_variables;
     if (step->kind != STEP_PRODUCT || ex_extent(b[B_TAP_Y]) * ex_extent(b[B_TAP_X]) > 1) return nullptr;
     if (b[B_CHANNEL]->limit) return nullptr;
-    return step->value->op == EX_ACCUMULATOR || has_bias(step) ? slot : nullptr;
+    return bias_of(table->pool, step) ? slot : nullptr;
 }
 
 static bool have_one_shape(const Step *first, const Step *second) {
@@ -49,10 +45,10 @@ static void join(Plan *plan, Table *table, Step *sum) {
     const Product *other = &(*second)->product;
     product->a = chain_along(A_CHANNEL, product->a, product->a_variables, other->a, other->a_variables);
     product->b = chain_along(B_CHANNEL, product->b, product->b_variables, other->b, other->b_variables);
-    if (has_bias(*second)) {
-        const Ex bias = ex_substitute((*second)->value->args[1], PRODUCT_RANK, (*second)->variables, joined.variables);
-        joined.value = has_bias(&joined) ? ex_add(joined.value->args[0], ex_add(joined.value->args[1], bias))
-                                         : ex_add(joined.value, bias);
+    if ((*second)->value->op != EX_ACCUMULATOR) {
+        Ex bias = ex_substitute(bias_of(table->pool, *second), PRODUCT_RANK, (*second)->variables, joined.variables);
+        if (joined.value->op != EX_ACCUMULATOR) bias = ex_add(bias_of(table->pool, &joined), bias);
+        joined.value = ex_add(ex_accumulator(plan->exprs), bias);
     }
     joined.writes = sum->writes;
     step_absorb(plan->pool, &joined, *second);

@@ -10,23 +10,6 @@ typedef struct {
     int64_t offset;
 } Move;
 
-static bool loads_only_constants(Pool *pool, Ex e) {
-    const ExList loads = loads_of(pool, e);
-    FOR_EACH (load, loads)
-        if ((*load)->buffer->role != BUFFER_CONSTANT) return false;
-    return true;
-}
-
-// What the step adds to its sum, or null if it does anything else.
-static Ex bias_of(Pool *pool, const Step *step) {
-    const Ex value = step->value;
-    if (value->op == EX_ACCUMULATOR) return ex_like(value, 0);
-    for (int i = 0; value->op == EX_ADD && i < 2; i++)
-        if (value->args[i]->op == EX_ACCUMULATOR && !has_op(pool, value->args[1 - i], EX_ACCUMULATOR))
-            return value->args[1 - i];
-    return nullptr;
-}
-
 // The one axis of the result that the columns run along, or -1.
 static int column_axis(const Step *step) {
     const Ex column = step->variables[OUT_COLUMN];

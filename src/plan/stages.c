@@ -57,10 +57,13 @@ static Ex replace_one(void *context, Ex e) {
 
 Ex replace_load(Ex e, Ex load, Ex value) { return ex_rewrite(e, replace_one, &(Replacement){load, value}); }
 
-void rewrite_step(Step *step, Ex (*visit)(void *context, Ex e), void *context) {
-    Ex *bodies[MAX_BODIES];
-    for (int body = step_bodies(step, bodies) - 1; body >= 0; body--)
-        *bodies[body] = ex_rewrite(*bodies[body], visit, context);
+Ex bias_of(Pool *pool, const Step *step) {
+    const Ex value = step->value;
+    if (value->op == EX_ACCUMULATOR) return ex_like(value, 0);
+    for (int i = 0; value->op == EX_ADD && i < 2; i++)
+        if (value->args[i]->op == EX_ACCUMULATOR && !has_op(pool, value->args[1 - i], EX_ACCUMULATOR))
+            return value->args[1 - i];
+    return nullptr;
 }
 
 Ex chain_along(int place, Ex first, Ex *variables, Ex second, const Ex *second_variables) {

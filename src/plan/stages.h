@@ -43,8 +43,8 @@ bool has_op(Pool *pool, Ex e, ExprOp op);
 // Whether the step's variables are its output's index, as they are for every map but a lowered product.
 bool is_indexed_plainly(const Step *step);
 Ex replace_load(Ex e, Ex load, Ex value);
-// ex_rewrite() of each of its bodies.
-void rewrite_step(Step *step, Ex (*visit)(void *context, Ex e), void *context);
+// What a product adds to its sum, or null if it does anything else.
+Ex bias_of(Pool *pool, const Step *step);
 // Two expressions of products, one after the other along the variable at `place`. `variables` are the first's, and get
 // a longer one there.
 Ex chain_along(int place, Ex first, Ex *variables, Ex second, const Ex *second_variables);

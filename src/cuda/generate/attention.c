@@ -34,12 +34,6 @@ static int64_t blocks_of(const Step *step, const Division *d) {
 
 // The divisions
 
-static int64_t usual_extent(const Plan *plan, Ex variable) {
-    int64_t extent = ex_extent(variable);
-    ex_evaluate(ex_limit(variable), plan->usual_sizes, &extent);
-    return max64(extent, 1);
-}
-
 static double estimate(const Plan *plan, const Target *target, const Step *step, const Division *d, int64_t granules) {
     static const double LATENCY = 600, RATE = 40, MMA = 12, SCORE = 10; // the rate is in bytes a cycle
     const double chunks = (double)ceil_div(usual_extent(plan, key_variable(step)), keys_of(d));

@@ -11,6 +11,11 @@ bool multiplies_exactly(const Plan *plan, const Target *target, const Step *step
            (plan->options.precision == STOKER_PRECISION_EXACT || target->architecture < FIRST_WITH_TF32);
 }
 
+int64_t usual_extent(const Plan *plan, Ex variable) {
+    int64_t extent;
+    return ex_evaluate(ex_limit(variable), plan->usual_sizes, &extent) ? max64(extent, 1) : ex_extent(variable);
+}
+
 bool fits_int_coordinates(const Step *step) {
     bool fits = true;
     for (int i = 0; i < PRODUCT_RANK; i++)

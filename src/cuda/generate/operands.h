@@ -12,6 +12,9 @@ enum { SHORT_TF32_SUM = 64, SHORT_HALF_SUM = 32 };
 // Whether the step's products are in float32 with no tensor cores.
 bool multiplies_exactly(const Plan *plan, const Target *target, const Step *step);
 
+// How many values a variable takes at the sizes that kernels are made for; its bound if the data decides.
+int64_t usual_extent(const Plan *plan, Ex variable);
+
 bool fits_int_coordinates(const Step *step);
 
 typedef struct {

@@ -8,13 +8,6 @@ enum {
     MAX_TAPS = 256,    // with more, only the unfolded form does
 };
 
-static bool has_constant_weights(Pool *pool, const Step *step) {
-    const ExList nodes = ex_nodes(pool, 1, &step->product.b);
-    FOR_EACH (node, nodes)
-        if ((*node)->op == EX_LOAD && (*node)->buffer->role != BUFFER_CONSTANT) return false;
-    return !step->product.b->has_size;
-}
-
 typedef struct {
     Pool *pool;
     Plan *plan;
@@ -42,11 +35,8 @@ static void enter_form(Contest *contest, const char *name, Step form) {
     p->in_pairs =
         contest->plan->size_count && p->span == ANY_SPAN && p->packed_weights && p->columns % (2L * MMA_COLUMNS) == 0;
     p->busy = 1;
-    for (int i = 0; i < PRODUCT_RANK; i++) {
-        int64_t usual;
-        if (ex_evaluate(ex_limit(out[i]), contest->plan->usual_sizes, &usual))
-            p->busy *= (double)max64(usual, 1) / (double)ex_extent(out[i]);
-    }
+    for (int i = 0; i < PRODUCT_RANK; i++)
+        p->busy *= (double)usual_extent(contest->plan, out[i]) / (double)ex_extent(out[i]);
     product_weigh_input(contest->plan, p);
     tilings_add(contest->pool, contest->target, p, &contest->tilings);
 }
@@ -60,7 +50,7 @@ Tilings product_tilings(Pool *pool, Plan *plan, const Target *target, const Step
 
     Problem common = {.span = span,
                       .element_bytes = (int)stoker_type_size(product->type),
-                      .packed_weights = has_constant_weights(pool, step)};
+                      .packed_weights = loads_only_constants(pool, product->b) && !product->b->has_size};
     common.exact = multiplies_exactly(plan, target, step);
     common.corrected = product->type == STOKER_FLOAT32 && !common.exact && (few || taps * channels <= SHORT_TF32_SUM);
     const ExList results = ex_nodes(pool, 1, &step->value);

@@ -3,8 +3,9 @@
 
 #include <math.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
+
+#include "base/timing.h"
 
 enum {
     MAX_WARPS = 16,
@@ -108,17 +109,12 @@ static double estimate(const Target *target, const Tiling *t, int registers) {
     return (waves * (loop + (waits * L2_LATENCY) + (t->chunks * BARRIER) + sharing + finishing)) + crowding;
 }
 
-static int by_cost(const void *a, const void *b) {
-    const double first = *(const double *)a, second = *(const double *)b;
-    return (first > second) - (first < second);
-}
-
 // Keeps the cheapest SHORTLIST in their order, and returns what a later one must beat.
 static double shorten(Tilings *tilings) {
     double costs[2 * SHORTLIST];
     if (tilings->count <= SHORTLIST) return INFINITY;
     for (size_t i = 0; i < tilings->count; i++) costs[i] = tilings->at[i].cost;
-    qsort(costs, tilings->count, sizeof *costs, by_cost);
+    sort_times(tilings->count, costs);
     size_t kept = 0, ties = SHORTLIST;
     const double worst = costs[SHORTLIST - 1];
     while (costs[SHORTLIST - ties] < worst) ties--;

@@ -28,11 +28,7 @@ void lower_mask_checks(Lowering *lowering, size_t first) {
     const Value *guard = lowering->node->guard;
     if (!guard) return;
     const Ex untaken = ex_not(rule_read_single(lowering, lower_buffer(lowering, guard)));
-    for (size_t i = first; i < lowering->steps.count; i++) {
-        Ex *bodies[MAX_BODIES];
-        for (int body = step_bodies(lowering->steps.at[i], bodies) - 1; body >= 0; body--)
-            *bodies[body] = ex_rewrite(*bodies[body], mask, (void *)untaken);
-    }
+    for (size_t i = first; i < lowering->steps.count; i++) rewrite_step(lowering->steps.at[i], mask, (void *)untaken);
 }
 
 // What is not looked at may be true.

@@ -36,7 +36,6 @@ Status elementwise_lower(Lowering *lowering, const Node *node);
      .element = __VA_ARGS__}
 
 static inline Ex ex_negative(Ex x) { return ex_less(x, ex_like(x, 0)); }
-static inline Ex ex_is_nan(Ex x) { return ex_not(ex_equal(x, x)); }
 static inline Ex ex_unary(ExprOp op, Ex x) { return ex_apply(op, x, nullptr); }
 static inline Ex ex_negate(Ex x) { return x->kind == INTEGER ? ex_times(x, -1) : ex_unary(EX_NEG, x); }
 static inline Ex ex_absolute(Ex x) { return x->kind == INTEGER ? ex_max(x, ex_negate(x)) : ex_unary(EX_ABS, x); }

@@ -330,9 +330,56 @@ typedef struct stoker_image {
     uint8_t *pixels;
 } stoker_image;
 
-/* Decodes a JPEG file's bytes on the host and turns the picture upright by its EXIF orientation. A cut or damaged file
- * is an error. Free `image->pixels` with free(). */
-STOKER_API stoker_status stoker_image_decode(const void *jpeg, size_t bytes, stoker_image *image);
+/* Decodes a JPEG, PNG or WebP file's bytes on the host and turns the picture upright by its EXIF orientation. A cut or
+ * damaged file is an error. Free `image->pixels` with free(). */
+STOKER_API stoker_status stoker_image_decode(const void *file, size_t bytes, stoker_image *image);
+
+/* The bytes of a JPEG, PNG or WebP file, in host memory. */
+typedef struct stoker_picture {
+    const void *data;
+    size_t bytes;
+} stoker_picture;
+
+/* The last two need a GPU, and leave to the host the files that they cannot decode. */
+typedef enum stoker_decoder {
+    STOKER_DECODER_AUTO = 0, /* Stoker's own on a GPU */
+    STOKER_DECODER_LIBJPEG,  /* the host: libjpeg-turbo, libpng or libwebp */
+    STOKER_DECODER_NVJPEG,   /* a few levels from libjpeg-turbo's pixels */
+    STOKER_DECODER_STOKER    /* exactly libjpeg-turbo's pixels */
+} stoker_decoder;
+
+/* A reader decodes lists of files into the memory of its device, one call at a time. */
+typedef struct stoker_reader stoker_reader;
+/* The pictures of one such call. An album outlives later calls and keeps its reader alive. Any thread may use it. */
+typedef struct stoker_album stoker_album;
+
+typedef struct stoker_decoded {
+    stoker_status status;
+    const char *error;      /* NULL, or why this file failed; the fields below are then zero */
+    stoker_decoder decoder; /* the one that decoded it */
+    stoker_memory memory;
+    stoker_image image; /* upright */
+} stoker_decoded;
+
+/* Of `options`, which may be NULL, it takes the device, threads, log, context and allocator. */
+STOKER_API stoker_status stoker_reader_create(const stoker_options *options, stoker_decoder decoder,
+                                              stoker_reader **reader);
+STOKER_API void stoker_reader_destroy(stoker_reader *reader);
+/* As stoker_model_device(). */
+STOKER_API const char *stoker_reader_device(const stoker_reader *reader, const char **detail);
+/* Decodes the files side by side, and waits. A bad file fails its own picture alone. The memory of destroyed albums is
+ * used again, so a warm call allocates nothing but what the host's libraries do. */
+STOKER_API stoker_status stoker_reader_decode(stoker_reader *reader, const stoker_picture *files, size_t count,
+                                              stoker_album **album);
+
+/* One for each file, in order. They and what they point at live as long as the album. */
+STOKER_API const stoker_decoded *stoker_album_pictures(const stoker_album *album);
+/* Copies a picture's pixels to the host, or from one place on the GPU to another, and waits. */
+STOKER_API stoker_status stoker_album_copy(const stoker_album *album, size_t index, void *to);
+/* Keeps the album's memory from its next use until the work that is now queued on a CUDA stream is done, so that the
+ * album may be destroyed while kernels read it. It returns at once. */
+STOKER_API stoker_status stoker_album_wait(stoker_album *album, void *stream);
+STOKER_API void stoker_album_destroy(stoker_album *album);
 
 /* Detectors and classifiers. In each of these enums, 0 takes what suits the model, as docs/pictures.md says. */
 
@@ -362,12 +409,6 @@ typedef enum stoker_resize {
 } stoker_resize;
 
 typedef enum stoker_channels { STOKER_CHANNELS_AUTO = 0, STOKER_CHANNELS_RGB, STOKER_CHANNELS_BGR } stoker_channels;
-
-typedef enum stoker_decoder {
-    STOKER_DECODER_AUTO = 0, /* nvJPEG if the model is on a GPU and nvJPEG is installed */
-    STOKER_DECODER_LIBJPEG,
-    STOKER_DECODER_NVJPEG /* the files that it cannot decode still go to libjpeg-turbo */
-} stoker_decoder;
 
 typedef struct stoker_vision_options {
     size_t size;
@@ -407,12 +448,6 @@ STOKER_API const stoker_model *stoker_vision_model(const stoker_vision *vision);
  * a picture; 0, the default, is all of them. Nothing is rebuilt. */
 STOKER_API stoker_status stoker_detector_set_limits(stoker_vision *vision, float score, float iou,
                                                     size_t max_detections);
-
-/* The bytes of a JPEG file, in host memory. */
-typedef struct stoker_picture {
-    const void *data;
-    size_t bytes;
-} stoker_picture;
 
 typedef struct stoker_finding {
     int class_index;

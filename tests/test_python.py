@@ -276,9 +276,7 @@ def test_decode_gives_pillows_upright_pixels():
         np.testing.assert_array_equal(stoker.decode(given, device="cpu"), pillow_pixels(data), strict=True)
     with pytest.raises(stoker.Error, match="ends early"):
         stoker.decode(data[:-200])
-    with pytest.raises(stoker.Error, match="works on the CPU"):
-        stoker.decode(data, device="cuda")
-    with pytest.raises(TypeError, match="bytes of a JPEG file"):
+    with pytest.raises(TypeError, match="bytes of a JPEG"):
         stoker.decode("photo.jpg")
 
 

@@ -79,9 +79,14 @@ PyObject *block_take(PyObject *owner, size_t bytes, Block **block) {
     return capsule;
 }
 
-PyObject *native_download(PyObject *, PyObject *arguments) {
-    const Block *block = PyCapsule_GetPointer(arguments, BLOCK_CAPSULE);
-    if (!block) return nullptr;
+void block_wait(Block *block, void *stream) {
+    if (block->album)
+        (void)stoker_album_wait(block->album, stream);
+    else if (!block->captured && stoker_session_wait(block->session->session, stream) != STOKER_OK)
+        block->reusable = false;
+}
+
+PyObject *block_download(const Block *block) {
     const stoker_tensor *tensor = &block->tensor;
     void *data;
     PyObject *array = new_array(tensor->type, tensor->rank, tensor->shape, &data);
@@ -89,7 +94,13 @@ PyObject *native_download(PyObject *, PyObject *arguments) {
     size_t bytes = stoker_type_size(tensor->type);
     for (int axis = 0; axis < tensor->rank; axis++) bytes *= (size_t)tensor->shape[axis];
     stoker_status status;
-    WITHOUT_GIL(status = stoker_gpu_copy(block->session->model, data, tensor->data, bytes));
+    WITHOUT_GIL(status = block->album ? stoker_album_copy(block->album, block->index, data)
+                                      : stoker_gpu_copy(block->session->model, data, tensor->data, bytes));
     if (!succeeded(status)) Py_CLEAR(array);
     return array;
+}
+
+PyObject *native_download(PyObject *, PyObject *arguments) {
+    const Block *block = PyCapsule_GetPointer(arguments, BLOCK_CAPSULE);
+    return block ? block_download(block) : nullptr;
 }

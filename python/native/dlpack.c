@@ -115,9 +115,7 @@ typedef struct {
 static void end_loan(Loan *loan) {
     if (Py_IsInitialized()) {
         const PyGILState_STATE state = PyGILState_Ensure();
-        if (loan->stream && !loan->block->captured &&
-            stoker_session_wait(loan->block->session->session, loan->stream) != STOKER_OK)
-            loan->block->reusable = false;
+        if (loan->stream) block_wait(loan->block, loan->stream);
         Py_DECREF(loan->capsule);
         PyGILState_Release(state);
     }

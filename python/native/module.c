@@ -3,17 +3,21 @@
 
 static PyObject *error_class, *logger, *numpy_empty, *dtypes[TYPE_LIMIT];
 
-bool refuse(stoker_status status, const char *format, ...) {
+const char *error_kind(stoker_status status) {
     static const char *const kinds[] = {[STOKER_INVALID] = "invalid",
                                         [STOKER_UNSUPPORTED] = "unsupported",
                                         [STOKER_IO] = "io",
                                         [STOKER_NO_MEMORY] = "no_memory",
                                         [STOKER_DEVICE] = "device"};
+    return kinds[status];
+}
+
+bool refuse(stoker_status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     PyObject *message = PyUnicode_FromFormatV(format, arguments);
     va_end(arguments);
-    PyObject *error = message ? PyObject_CallFunction(error_class, "Ns", message, kinds[status]) : nullptr;
+    PyObject *error = message ? PyObject_CallFunction(error_class, "Ns", message, error_kind(status)) : nullptr;
     if (error) PyErr_SetObject(error_class, error);
     Py_XDECREF(error);
     return false;
@@ -97,6 +101,7 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
                                       {"exchange", native_exchange, METH_VARARGS},
                                       {"export", native_export, METH_VARARGS},
                                       {"download", native_download, METH_O},
+                                      {"open_reader", native_open_reader, METH_VARARGS},
                                       {"decode", native_decode, METH_VARARGS},
                                       {"load_vision", native_load_vision, METH_VARARGS},
                                       {"set_limits", native_set_limits, METH_VARARGS},

@@ -32,6 +32,9 @@ bool succeeded(stoker_status status);
 // Raises stoker.Error and gives false. The format is PyUnicode_FromFormat()'s.
 bool refuse(stoker_status status, const char *format, ...);
 
+// The `kind` of a stoker.Error.
+const char *error_kind(stoker_status status);
+
 // A new reference to a string that keeps bytes which are not UTF-8, or to None for null.
 PyObject *text_or_none(const char *text);
 PyObject *shape_tuple(int rank, const int64_t *shape);
@@ -47,6 +50,8 @@ void free_options(const stoker_options *options);
 stoker_log log_to_python;
 // The name and the detail of a model's device.
 PyObject *describe_device(const stoker_model *model);
+// The items of a tuple of bytes. Free them with PyMem_Free().
+stoker_picture *read_files(PyObject *files);
 
 typedef struct Block Block;
 
@@ -61,12 +66,15 @@ typedef struct {
 } Session;
 
 // GPU memory for one output. A block in use keeps its session alive, and then goes back to that session's idle ones.
+// Or else it is a picture, and keeps its album alive.
 struct Block {
     stoker_tensor tensor;
     Session *session;
-    PyObject *owner; // the session's capsule, while the block is in use
+    PyObject *owner; // the session's or the album's capsule, while the block is in use
     bool reusable, captured;
     Block *next;
+    stoker_album *album;
+    size_t index; // in the album
 };
 
 // The capsule of a block of this size, from the session in the capsule `owner`.
@@ -74,11 +82,15 @@ PyObject *block_take(PyObject *owner, size_t bytes, Block **block);
 // Frees a session's idle blocks, but for the latest `kept`.
 void blocks_trim(Session *session, size_t kept);
 void blocks_free(Block *block); // and those that follow it
+// Keeps a block from its next use until the work that is now queued on `stream` is done.
+void block_wait(Block *block, void *stream);
+// A new array with a copy of the block.
+PyObject *block_download(const Block *block);
 
 // Describes the GPU tensor in a DLPack capsule, which stays the producer's. `tensor->name` must be set.
 bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor);
 
 typedef PyObject *Function(PyObject *module, PyObject *arguments);
 Function native_load, native_metadata, native_open_session, native_run, native_finish, native_build, native_specialise,
-    native_save, native_is_dense, native_exchange, native_export, native_download, native_decode, native_load_vision,
-    native_set_limits, native_run_vision;
+    native_save, native_is_dense, native_exchange, native_export, native_download, native_open_reader, native_decode,
+    native_load_vision, native_set_limits, native_run_vision;

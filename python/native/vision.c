@@ -1,20 +1,5 @@
-// Decoding, detecting and classifying. The package gives a detector or classifier to one thread at a time.
+// Detecting and classifying. The package gives a detector or classifier to one thread at a time.
 #include "native.h"
-
-PyObject *native_decode(PyObject *, PyObject *arguments) {
-    Py_buffer jpeg;
-    if (!PyArg_ParseTuple(arguments, "y*", &jpeg)) return nullptr;
-    stoker_image image;
-    stoker_status status;
-    WITHOUT_GIL(status = stoker_image_decode(jpeg.buf, (size_t)jpeg.len, &image));
-    PyBuffer_Release(&jpeg);
-    if (!succeeded(status)) return nullptr;
-    void *pixels;
-    PyObject *array = new_array(STOKER_UINT8, 3, (int64_t[]){image.height, image.width, 3}, &pixels);
-    if (array) WITHOUT_GIL(memcpy(pixels, image.pixels, (size_t)image.height * (size_t)image.width * 3));
-    free(image.pixels);
-    return array;
-}
 
 static void destroy_vision(PyObject *capsule) {
     stoker_vision *vision = PyCapsule_GetPointer(capsule, VISION_CAPSULE);
@@ -78,12 +63,6 @@ static PyObject *describe_result(const void *item) {
 
 static PyObject *run_files(stoker_vision *vision, PyObject *files, stoker_picture *pictures, stoker_result *results) {
     const size_t count = (size_t)PyTuple_Size(files);
-    for (size_t i = 0; i < count; i++) {
-        char *data;
-        Py_ssize_t bytes;
-        if (PyBytes_AsStringAndSize(PyTuple_GetItem(files, (Py_ssize_t)i), &data, &bytes) < 0) return nullptr;
-        pictures[i] = (stoker_picture){data, (size_t)bytes};
-    }
     stoker_status status;
     WITHOUT_GIL(status = stoker_vision_run(vision, pictures, count, results));
     return succeeded(status) ? tuple_of(results, count, sizeof *results, describe_result) : nullptr;
@@ -94,9 +73,10 @@ PyObject *native_run_vision(PyObject *, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyTuple_Type, &files)) return nullptr;
     stoker_vision *vision = PyCapsule_GetPointer(capsule, VISION_CAPSULE);
     if (!vision) return nullptr;
-    stoker_picture *pictures = PyMem_Calloc((size_t)PyTuple_Size(files), sizeof *pictures);
+    stoker_picture *pictures = read_files(files);
+    if (!pictures) return nullptr;
     stoker_result *results = PyMem_Calloc((size_t)PyTuple_Size(files), sizeof *results);
-    PyObject *described = pictures && results ? run_files(vision, files, pictures, results) : PyErr_NoMemory();
+    PyObject *described = results ? run_files(vision, files, pictures, results) : PyErr_NoMemory();
     PyMem_Free(pictures);
     PyMem_Free(results);
     return described;

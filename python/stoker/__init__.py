@@ -8,11 +8,12 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from ._decode import Failure, decode
 from ._error import Error
 from ._model import Model, Needs, Port, load
 from ._native import VERSION
 from ._tensor import Tensor
-from ._vision import Classes, Classifier, Detection, Detections, Detector, Failure, Prediction, decode
+from ._vision import Classes, Classifier, Detection, Detections, Detector, Prediction
 
 __version__ = VERSION
 __all__ = [

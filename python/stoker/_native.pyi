@@ -5,9 +5,12 @@ from typing import Any, NewType, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ._error import Kind
+
 Model = NewType("Model", object)
 Session = NewType("Session", object)
 Block = NewType("Block", object)
+Reader = NewType("Reader", object)
 Vision = NewType("Vision", object)
 
 # Device, precision, the ranges of dimensions, threads, plugins, context.
@@ -21,6 +24,8 @@ Feed: TypeAlias = tuple[bytes, int, object, int | None]
 Output: TypeAlias = (
     NDArray[Any] | tuple[NDArray[Any] | None, tuple[int, ...]] | tuple[Block, int, tuple[int, ...], int | None] | None
 )
+# An array, a block with its type and shape, or an error's message and kind.
+Picture: TypeAlias = NDArray[np.uint8] | tuple[Block, int, tuple[int, ...]] | tuple[str, Kind]
 # Width, height, findings (class, label, score, box), how many were dropped.
 Result: TypeAlias = tuple[int, int, tuple[tuple[int, str | None, float, list[float]], ...], int]
 
@@ -39,7 +44,8 @@ def exchange(table: object, tensor: object, ordinal: int, /) -> tuple[object, in
 def is_dense(capsule: object, /) -> bool: ...
 def export(block: Block, ordinal: int, stream: int, versioned: bool, /) -> object: ...
 def download(block: Block, /) -> NDArray[Any]: ...
-def decode(jpeg: bytes, /) -> NDArray[np.uint8]: ...
+def open_reader(options: Options, decoder: int, /) -> tuple[Reader, str]: ...
+def decode(reader: Reader, files: tuple[bytes, ...], /) -> list[Picture]: ...
 def load_vision(
     detector: bool,
     path: bytes,

@@ -20,7 +20,7 @@ Head = Literal["auto", "yolov5", "yolov8", "yolox", "end2end"]
 Fit = Literal["auto", "letterbox", "corner", "stretch", "crop"]
 Resize = Literal["auto", "opencv", "pillow", "pillow-bicubic"]
 Channels = Literal["auto", "rgb", "bgr"]
-Decoder = Literal["auto", "libjpeg", "nvjpeg"]
+Decoder = Literal["auto", "libjpeg", "nvjpeg", "stoker"]
 
 
 def choice(option: str, word: str, words: object) -> int:

@@ -19,7 +19,7 @@ TYPES = {dtype: number for number, dtype in enumerate(_native.DTYPES) if dtype i
 
 
 class Tensor:
-    """A run's finished output in GPU memory. `torch.from_dlpack()` and its like take it without a copy.
+    """A run's output, or a decoded picture, in GPU memory. `torch.from_dlpack()` and its like take it without a copy.
 
     It stays valid through later runs, and after its model is gone.
     """

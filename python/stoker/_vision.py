@@ -1,17 +1,15 @@
-"""From JPEG bytes to pixels, boxes or classes. Results have the fields of the command's JSON."""
+"""From JPEG bytes to boxes or classes. Results have the fields of the command's JSON."""
 
 import threading
 from collections.abc import Iterable, Sequence
 from typing import NotRequired, TypedDict, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from . import _native
+from ._decode import Failure, Jpeg, jpeg_bytes
 from ._error import Error
 from ._options import Channels, Decoder, Dims, Fit, Head, Path, Precision, Resize, choice, model_options, path_bytes
-
-Jpeg = bytes | bytearray | memoryview | NDArray[np.uint8]
 
 Prediction = TypedDict("Prediction", {"class": int, "label": str | None, "score": float})
 
@@ -35,10 +33,6 @@ class Classes(TypedDict):
     classes: list[Prediction]
 
 
-class Failure(TypedDict):
-    error: str
-
-
 class Options(TypedDict, total=False):
     """What detectors and classifiers share: the options of load(), and those that prepare a picture."""
 
@@ -55,21 +49,6 @@ class Options(TypedDict, total=False):
     channels: Channels
     mean: float | Sequence[float] | None
     scale: float | Sequence[float] | None
-
-
-def jpeg_bytes(picture: Jpeg) -> bytes:
-    if isinstance(picture, bytes):
-        return picture
-    if isinstance(picture, bytearray | memoryview | np.ndarray) and np.ndim(picture) == 1:
-        return bytes(picture)
-    raise TypeError(f"a picture must be the bytes of a JPEG file, not {type(picture).__name__}")
-
-
-def decode(jpeg: Jpeg, device: str = "cpu") -> NDArray[np.uint8]:
-    """The upright picture as H x W x 3 bytes: red, green, blue. A cut or damaged file raises Error."""
-    if str(device) not in ("cpu", "auto"):
-        raise Error(f"decode() works on the CPU, not on {device}; Detector and Classifier use the GPU", "unsupported")
-    return _native.decode(jpeg_bytes(jpeg))
 
 
 def triple(option: str, numbers: float | Sequence[float] | None) -> bytes | None:

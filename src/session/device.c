@@ -55,26 +55,26 @@ Status options_read(const stoker_options *given, stoker_options *options) {
     return parse_device(options->device, &choice);
 }
 
-static Status open_device(stoker_model *model, const stoker_options *options) {
+static Status choose_device(Pool *pool, const stoker_options *options, Device **device, const char **why_not_gpu) {
     int choice;
     TRY(parse_device(options->device, &choice));
     if (choice != CPU_DEVICE) {
-        Pool *attempt = pool_child(model->pool);
-        const Status status = cuda_device_open(attempt, choice, options, &model->device);
+        Pool *attempt = pool_child(pool);
+        const Status status = cuda_device_open(attempt, choice, options, device);
         if (status != STOKER_DEVICE || choice != ANY_DEVICE || options->context) return status;
-        model->device_detail = pool_format(model->pool, "%s", stoker_last_error());
+        *why_not_gpu = pool_format(pool, "%s", stoker_last_error());
         pool_destroy(attempt);
     }
-    return cpu_device_open(model->pool, options->threads, &model->device);
+    return cpu_device_open(pool, options->threads, device);
 }
 
-Status model_open_device(stoker_model *model, const stoker_options *options) {
-    TRY(open_device(model, options));
-    model->device->log = options->log;
-    model->device->log_user = options->log_user;
-    const char *detail;
-    const char *name = stoker_model_device(model, &detail);
-    device_log(model->device, STOKER_LOG_INFO, "running on %s%s%s", name, *detail ? ": " : "", detail);
+Status device_open(Pool *pool, const stoker_options *options, Device **device, const char **detail) {
+    *detail = nullptr;
+    TRY(choose_device(pool, options, device, detail));
+    (*device)->log = options->log;
+    (*device)->log_user = options->log_user;
+    if (!*detail) *detail = (*device)->detail ? (*device)->detail : "";
+    device_log(*device, STOKER_LOG_INFO, "running on %s%s%s", (*device)->name, **detail ? ": " : "", *detail);
     return STOKER_OK;
 }
 

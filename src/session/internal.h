@@ -81,7 +81,8 @@ struct stoker_model {
 
 // Checks the caller's options, which may be null, and gives them at this version's size.
 Status options_read(const stoker_options *given, stoker_options *options);
-Status model_open_device(stoker_model *model, const stoker_options *options);
+// `*detail` names the card, or says why "auto" took the CPU.
+Status device_open(Pool *pool, const stoker_options *options, Device **device, const char **detail);
 
 // Describes inputs or outputs of `graph`. What was not inferred is filled in from the file's declarations.
 const stoker_port *ports_describe(const Graph *graph, Values values);

@@ -115,7 +115,7 @@ static Status load_model(void *context) {
                             .lock = PTHREAD_MUTEX_INITIALIZER};
     TRY(plugins_attach(graph, load->options.plugins, load->options.plugin_count));
     TRY(naming_file(load, prepare_graph(load, graph)));
-    TRY(model_open_device(model, &load->options));
+    TRY(device_open(model->pool, &load->options, &model->device, &model->device_detail));
     model->device->carried = engine->derived;
     if (load->edit) TRY(naming_file(load, edit_graph(load, graph)));
 
@@ -175,8 +175,7 @@ const char *stoker_model_metadata(const stoker_model *model, const char *key) {
 }
 
 const char *stoker_model_device(const stoker_model *model, const char **detail) {
-    const char *text = model->device_detail ? model->device_detail : model->device->detail;
-    if (detail) *detail = text ? text : "";
+    if (detail) *detail = model->device_detail;
     return model->device->name;
 }
 

@@ -9,7 +9,7 @@
 static constexpr double MIN_CROP = 0.01;
 
 static Status check_options(const stoker_vision_options *options) {
-    if (options->decoder > STOKER_DECODER_NVJPEG || options->fit > STOKER_FIT_CROP ||
+    if (options->decoder > STOKER_DECODER_STOKER || options->fit > STOKER_FIT_CROP ||
         options->resize > STOKER_RESIZE_PILLOW_BICUBIC || options->channels > STOKER_CHANNELS_BGR ||
         options->head > STOKER_HEAD_END2END)
         return FAIL(STOKER_INVALID, "a decoder, fit, resize, channel order or head is none of its enum's values");

@@ -1,0 +1,160 @@
+// The public way to decode lists of files. A reader has one batch, and each album takes the batch's memory away with
+// it. An album that is destroyed goes back to its reader, whose next call uses that memory again.
+#include <stdlib.h>
+
+#include "image/decoder.h"
+#include "session/internal.h"
+
+// Enough for a loop that holds one album while it makes the next.
+enum { IDLE_ALBUMS = 2 };
+
+struct stoker_reader {
+    Pool *pool; // holds this struct
+    Device *device;
+    const char *detail;
+    Decoder *decoder;
+    Batch *batch;
+    pthread_mutex_t lock; // for the rest, and for batch_wait()
+    size_t references, idle_count;
+    stoker_album *idle[IDLE_ALBUMS];
+};
+
+struct stoker_album {
+    stoker_reader *reader;
+    Scratch memory;
+    Scratch pictures; // and after them their errors
+    size_t count;
+    bool spent; // a wait has failed, so its memory is not used again
+};
+
+typedef struct {
+    stoker_options options;
+    stoker_decoder wanted;
+    Pool *pool;
+    stoker_reader *reader;
+} Creation;
+
+static Status create(void *context) {
+    Creation *creation = context;
+    Pool *pool = creation->pool;
+    stoker_reader *reader = creation->reader = NEW(pool, stoker_reader);
+    *reader = (stoker_reader){pool, .lock = PTHREAD_MUTEX_INITIALIZER, .references = 1};
+    TRY(device_open(pool, &creation->options, &reader->device, &reader->detail));
+    Workers *workers;
+    TRY(workers_create(pool, creation->options.threads, &workers));
+    TRY(decoder_open(pool, reader->device, creation->wanted, workers, &reader->decoder));
+    return batch_open(pool, reader->decoder, &reader->batch);
+}
+
+Status stoker_reader_create(const stoker_options *options, stoker_decoder decoder, stoker_reader **reader) {
+    if (!reader) return missing_argument(__func__);
+    *reader = nullptr;
+    Creation creation = {.wanted = decoder};
+    TRY(options_read(options, &creation.options));
+    TRY(in_new_pool(&creation.pool, create, &creation));
+    *reader = creation.reader;
+    return STOKER_OK;
+}
+
+static void free_album(stoker_album *album) {
+    decoder_free(album->reader->decoder, &album->memory);
+    free(album->pictures.at);
+    free(album);
+}
+
+void stoker_reader_destroy(stoker_reader *reader) {
+    if (!reader) return;
+    pthread_mutex_lock(&reader->lock);
+    const bool last = --reader->references == 0;
+    pthread_mutex_unlock(&reader->lock);
+    if (!last) return;
+    while (reader->idle_count) free_album(reader->idle[--reader->idle_count]);
+    pool_destroy(reader->pool);
+}
+
+const char *stoker_reader_device(const stoker_reader *reader, const char **detail) {
+    if (detail) *detail = reader->detail;
+    return reader->device->name;
+}
+
+// Null when there is no memory.
+static stoker_album *take_album(stoker_reader *reader) {
+    pthread_mutex_lock(&reader->lock);
+    stoker_album *album = reader->idle_count ? reader->idle[--reader->idle_count] : calloc(1, sizeof *album);
+    if (album) {
+        album->reader = reader;
+        reader->references++;
+    }
+    pthread_mutex_unlock(&reader->lock);
+    return album;
+}
+
+void stoker_album_destroy(stoker_album *album) {
+    if (!album) return;
+    stoker_reader *reader = album->reader;
+    pthread_mutex_lock(&reader->lock);
+    const bool kept = !album->spent && reader->idle_count < IDLE_ALBUMS;
+    if (kept) reader->idle[reader->idle_count++] = album;
+    pthread_mutex_unlock(&reader->lock);
+    if (!kept) free_album(album);
+    stoker_reader_destroy(reader);
+}
+
+static Status fill(stoker_album *album, const stoker_picture *files, size_t count) {
+    Batch *batch = album->reader->batch;
+    TRY(scratch_reserve(&album->pictures, count, sizeof(stoker_decoded) + DECODE_ERROR_BYTES));
+    TRY(batch_start(batch, files, count));
+    TRY(batch_finish(batch));
+    album->count = count;
+    stoker_decoded *pictures = album->pictures.at;
+    for (size_t i = 0; i < count; i++) {
+        const Decoded *item = batch_item(batch, i);
+        const Raster *raster = &item->raster;
+        char *error = (char *)(pictures + count) + (i * DECODE_ERROR_BYTES);
+        if (item->status == STOKER_OK)
+            pictures[i] = (stoker_decoded){.decoder = item->decoder,
+                                           .memory = raster->memory,
+                                           .image = {raster->size[AXIS_X], raster->size[AXIS_Y], raster->data}};
+        else
+            pictures[i] = (stoker_decoded){item->status, memcpy(error, item->error, DECODE_ERROR_BYTES)};
+    }
+    return STOKER_OK;
+}
+
+Status stoker_reader_decode(stoker_reader *reader, const stoker_picture *files, size_t count, stoker_album **album) {
+    if (!reader || !album || (count && !files)) return missing_argument(__func__);
+    stoker_album *made = take_album(reader);
+    *album = nullptr;
+    if (!made) return FAIL(STOKER_NO_MEMORY, "out of host memory");
+    batch_trade(reader->batch, &made->memory);
+    const Status status = fill(made, files, count);
+    batch_trade(reader->batch, &made->memory);
+    if (status == STOKER_OK)
+        *album = made;
+    else
+        stoker_album_destroy(made);
+    return status;
+}
+
+const stoker_decoded *stoker_album_pictures(const stoker_album *album) { return album->pictures.at; }
+
+Status stoker_album_copy(const stoker_album *album, size_t index, void *to) {
+    if (!album || !to) return missing_argument(__func__);
+    if (index >= album->count) return FAIL(STOKER_INVALID, "the album of %zu has no picture %zu", album->count, index);
+    const stoker_decoded *picture = &stoker_album_pictures(album)[index];
+    if (picture->status != STOKER_OK) return FAIL(picture->status, "%s", picture->error);
+    const size_t bytes = (size_t)3 * (size_t)picture->image.width * (size_t)picture->image.height;
+    Device *device = album->reader->device;
+    if (device->executor->gpu) return device->executor->copy(device, to, picture->image.pixels, bytes);
+    memcpy(to, picture->image.pixels, bytes);
+    return STOKER_OK;
+}
+
+Status stoker_album_wait(stoker_album *album, void *stream) {
+    if (!album) return missing_argument(__func__);
+    pthread_mutex_lock(&album->reader->lock);
+    const Status status = batch_wait(album->reader->batch, stream);
+    album->spent |= status != STOKER_OK;
+    pthread_mutex_unlock(&album->reader->lock);
+    return status;
+}

@@ -33,6 +33,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET libjpeg)
+pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng)
+pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(XXHASH REQUIRED libxxhash) # only its header is used
@@ -51,7 +53,8 @@ list(REMOVE_ITEM LIBRARY_SOURCES ${COMMAND_SOURCES} "")
 add_library(core OBJECT ${LIBRARY_SOURCES} embedded.c)
 target_include_directories(core PUBLIC include src)
 target_include_directories(core SYSTEM PUBLIC ${XXHASH_INCLUDE_DIRS})
-target_link_libraries(core PUBLIC cuda_headers Threads::Threads PkgConfig::JPEG PkgConfig::JANSSON m ${CMAKE_DL_LIBS})
+target_link_libraries(core PUBLIC cuda_headers Threads::Threads PkgConfig::JPEG PkgConfig::PNG PkgConfig::WEBP
+                      PkgConfig::JANSSON m ${CMAKE_DL_LIBS})
 
 # The CPU executor's loops vectorise only if mathematics may ignore errno and traps. Neither flag changes a result.
 file(GLOB CPU_SOURCES CONFIGURE_DEPENDS src/cpu/*.c)
@@ -98,7 +101,7 @@ if(STOKER_TESTS)
   set_target_properties(operator_table PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs)
   target_link_libraries(operator_table PRIVATE core)
   # Programs on the public header alone, which pytest runs.
-  foreach(source bench/first_result.c bench/overhead.c examples/match_photos.c examples/run_model.c
+  foreach(source bench/decoding.c bench/first_result.c bench/overhead.c examples/match_photos.c examples/run_model.c
                  tests/programs/allocations.c tests/programs/threads.c)
     cmake_path(GET source STEM name)
     add_executable(${name} ${source})

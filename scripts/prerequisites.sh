@@ -13,6 +13,8 @@ need python3-pip python3 -m pip --version # downloads NVIDIA's wheels
 need python3-dev python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")'
 need g++ command -v "${CXX:-c++}"         # the emulator compiles kernels with it
 need libjpeg-dev pkg-config libjpeg
+need libpng-dev pkg-config libpng
+need libwebp-dev pkg-config libwebp libwebpdemux
 need libjansson-dev pkg-config jansson
 need libzip-dev pkg-config libzip
 need libxxhash-dev pkg-config libxxhash

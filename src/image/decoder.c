@@ -1,29 +1,41 @@
-// A batch goes through three stages: every header is read, the rasters are laid out, and the files are decoded.
+// A batch goes through three stages: every header is read, the rasters are laid out, and the files are decoded. The
+// host takes the files that the GPU does not, while the GPU works, and at the end those that the GPU has doubts about.
 #include "image/decoder.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cuda/gpu_picture.h"
+#include "base/numbers.h"
+#include "cuda/gpu_jpeg.h"
 
 struct Decoder {
     Device *device;
     Workers *workers;
+    GpuJpeg *gpu; // null if the host decodes everything
+    stoker_decoder name;
 };
 
 typedef struct {
     stoker_picture file;
     Decoded decoded;
+    PictureHeader header;
 } Item;
 
+// A worker's memory.
+typedef struct {
+    Scratch stored, upright;
+} Desk;
+
 struct Batch {
-    Decoder *decoder;
+    const Decoder *decoder;
     Stream *stream; // null on the CPU
-    Scratch memory, items;
-    size_t count, used;
-    struct {
-        Scratch stored, upright;
-    } desks[MAX_WORKERS];
+    JpegQueue *queue;
+    bool queued; // the GPU may be at work, or its doubts are yet to be read
+    Scratch memory;
+    size_t used;
+    Scratch items, for_gpu, for_host; // of Item, GpuFile and Item *
+    size_t count, gpu_count, host_count;
+    Desk desks[MAX_WORKERS];
 };
 
 Status decoder_open(Pool *pool, Device *device, stoker_decoder wanted, Workers *workers, Decoder **decoder) {
@@ -31,25 +43,35 @@ Status decoder_open(Pool *pool, Device *device, stoker_decoder wanted, Workers *
     if (wanted > STOKER_DECODER_LIBJPEG && !device->executor->gpu)
         return FAIL(STOKER_INVALID, "%s needs a GPU, but the device is the CPU",
                     wanted == STOKER_DECODER_NVJPEG ? "nvJPEG" : "Stoker's own decoder");
-    *decoder = NEW(pool, Decoder);
-    **decoder = (Decoder){device, workers};
-    GpuDecoder *nvjpeg;
-    return wanted == STOKER_DECODER_NVJPEG ? gpu_decoder_open(pool, device, &nvjpeg) : STOKER_OK;
+    const bool nvjpeg = wanted == STOKER_DECODER_NVJPEG;
+    Decoder *made = *decoder = NEW(pool, Decoder);
+    *made = (Decoder){device, workers, .name = nvjpeg ? wanted : STOKER_DECODER_STOKER};
+    if (!device->executor->gpu || wanted == STOKER_DECODER_LIBJPEG) return STOKER_OK;
+    return gpu_jpeg_open(pool, device, nvjpeg, &made->gpu);
 }
 
-void decoder_free(const Decoder *decoder, Scratch *memory) {
-    Device *device = decoder->device;
-    if (!device->executor->gpu)
+static Status catch_up(const Batch *batch) {
+    return batch->stream ? batch->decoder->device->executor->catch_up(batch->stream) : STOKER_OK;
+}
+
+void batch_free(const Batch *batch, Scratch *memory) {
+    Device *device = batch->decoder->device;
+    if (!device->executor->gpu) {
         free(memory->at);
-    else if (memory->at)
+    } else if (memory->at) {
+        (void)catch_up(batch);
         device->executor->free(device, memory->at);
+    }
     *memory = (Scratch){};
 }
 
 static void close_batch(void *resource) {
     Batch *batch = resource;
-    decoder_free(batch->decoder, &batch->memory);
+    if (batch->queued) (void)catch_up(batch);
+    batch_free(batch, &batch->memory);
     free(batch->items.at);
+    free(batch->for_gpu.at);
+    free(batch->for_host.at);
     for (int i = 0; i < MAX_WORKERS; i++) {
         free(batch->desks[i].stored.at);
         free(batch->desks[i].upright.at);
@@ -59,9 +81,11 @@ static void close_batch(void *resource) {
 Status batch_open(Pool *pool, Decoder *decoder, Batch **batch) {
     Batch *made = *batch = NEW(pool, Batch);
     made->decoder = decoder;
-    pool_defer(pool, close_batch, made);
     const Executor *executor = decoder->device->executor;
-    return executor->gpu ? executor->open_stream(pool, decoder->device, &made->stream) : STOKER_OK;
+    if (executor->gpu) TRY(executor->open_stream(pool, decoder->device, &made->stream));
+    if (decoder->gpu) TRY(jpeg_queue_open(pool, decoder->gpu, made->stream, decoder->workers, &made->queue));
+    pool_defer(pool, close_batch, made); // last, so that it runs while the stream and the queue are there
+    return STOKER_OK;
 }
 
 static Item *item_at(const Batch *batch, size_t item) { return (Item *)batch->items.at + item; }
@@ -72,69 +96,116 @@ static void record(Decoded *decoded, Status status) {
 }
 
 static void describe(void *context, size_t index, int) {
-    Item *item = item_at(context, index);
-    JpegHeader header;
-    record(&item->decoded, jpeg_describe(item->file, &header));
+    const Batch *batch = context;
+    Item *item = item_at(batch, index);
+    item->decoded = (Decoded){.decoder = STOKER_DECODER_LIBJPEG};
+    record(&item->decoded, picture_describe(item->file, &item->header));
     if (item->decoded.status != STOKER_OK) return;
-    const int upright[] = {header.size[stored_axis(header.orientation, AXIS_X)],
-                           header.size[stored_axis(header.orientation, AXIS_Y)]};
-    item->decoded.raster = raster_rgb(nullptr, upright, 1);
+    const int size[] = {upright_size(&item->header, AXIS_X), upright_size(&item->header, AXIS_Y)};
+    item->decoded.raster = raster_rgb(nullptr, size, 1);
+    item->decoded.raster.memory = batch->stream ? STOKER_GPU : STOKER_HOST;
+    const Decoder *decoder = batch->decoder;
+    if (decoder->gpu && gpu_jpeg_takes(decoder->gpu, item->file, &item->header)) item->decoded.decoder = decoder->name;
 }
 
-static Status lay_out(Batch *batch) {
-    Device *device = batch->decoder->device;
+static size_t room_of(const Item *item) {
+    return (size_t)round_up((int64_t)item->decoded.raster.bytes, RASTER_ALIGNMENT);
+}
+
+static Status reserve_memory(Batch *batch) {
     batch->used = 0;
-    for (size_t i = 0; i < batch->count; i++)
-        batch->used += (size_t)round_up((int64_t)item_at(batch, i)->decoded.raster.bytes, RASTER_ALIGNMENT);
-    if (!batch->stream) {
-        TRY(scratch_reserve(&batch->memory, batch->used, 1));
-    } else if (batch->used > batch->memory.room) {
-        decoder_free(batch->decoder, &batch->memory);
-        TRY(device->executor->allocate(device, 2 * batch->used, &batch->memory.at));
-        batch->memory.room = 2 * batch->used;
+    for (size_t i = 0; i < batch->count; i++) batch->used += room_of(item_at(batch, i));
+    if (batch->used <= batch->memory.room) return STOKER_OK;
+    batch_free(batch, &batch->memory);
+    const size_t room = scratch_room_for(batch->used);
+    if (!batch->stream) return scratch_reserve(&batch->memory, room, 1);
+    Device *device = batch->decoder->device;
+    TRY(device->executor->allocate(device, room, &batch->memory.at));
+    batch->memory.room = room;
+    return STOKER_OK;
+}
+
+static void give_to_host(Batch *batch, Item *item) {
+    item->decoded.decoder = STOKER_DECODER_LIBJPEG;
+    ((Item **)batch->for_host.at)[batch->host_count++] = item;
+}
+
+static void share_out(Batch *batch) {
+    size_t start = 0;
+    for (size_t i = 0; i < batch->count; i++) {
+        Item *item = item_at(batch, i);
+        if (item->decoded.status != STOKER_OK) continue;
+        uint8_t *pixels = item->decoded.raster.data = (uint8_t *)batch->memory.at + start;
+        start += room_of(item);
+        if (item->decoded.decoder == STOKER_DECODER_LIBJPEG)
+            give_to_host(batch, item);
+        else
+            ((GpuFile *)batch->for_gpu.at)[batch->gpu_count++] = (GpuFile){item->file, &item->header, pixels};
     }
-    for (size_t i = 0, start = 0; i < batch->count && batch->used; i++) {
-        Raster *raster = &item_at(batch, i)->decoded.raster;
-        raster->data = (uint8_t *)batch->memory.at + start;
-        raster->memory = batch->stream ? STOKER_GPU : STOKER_HOST;
-        start += (size_t)round_up((int64_t)raster->bytes, RASTER_ALIGNMENT);
+}
+
+static Status decode_at(const Batch *batch, const Item *item, Desk *desk) {
+    const Raster *raster = &item->decoded.raster;
+    if (!batch->stream) return picture_decode(item->file, &item->header, &desk->stored, raster->data);
+    TRY(scratch_reserve(&desk->upright, raster->bytes, 1));
+    TRY(picture_decode(item->file, &item->header, &desk->stored, desk->upright.at));
+    Device *device = batch->decoder->device;
+    return device->executor->copy(device, raster->data, desk->upright.at, raster->bytes);
+}
+
+static void decode_item(void *context, size_t index, int worker) {
+    Batch *batch = context;
+    Item *item = ((Item **)batch->for_host.at)[index];
+    record(&item->decoded, decode_at(batch, item, &batch->desks[worker]));
+}
+
+static Status decode_on_host(Batch *batch) {
+    const size_t count = batch->host_count;
+    batch->host_count = 0;
+    workers_run(batch->decoder->workers, count, decode_item, batch);
+    for (size_t i = 0; i < count; i++) {
+        const Decoded *decoded = &((Item **)batch->for_host.at)[i]->decoded;
+        if (decoded->status == STOKER_DEVICE) return FAIL(STOKER_DEVICE, "%s", decoded->error);
     }
     return STOKER_OK;
 }
 
-static Status decode_on_host(Batch *batch, const Item *item, int worker) {
-    const Raster *target = &item->decoded.raster;
-    Scratch *upright = &batch->desks[worker].upright;
-    Raster stored;
-    TRY(jpeg_decode(item->file, &batch->desks[worker].stored, &stored));
-    if (batch->stream) TRY(scratch_reserve(upright, target->bytes, 1));
-    raster_copy_upright(&stored, batch->stream ? upright->at : target->data);
-    Device *device = batch->decoder->device;
-    return batch->stream ? device->executor->copy(device, target->data, upright->at, target->bytes) : STOKER_OK;
-}
-
-static void decode(void *context, size_t index, int worker) {
-    Item *item = item_at(context, index);
-    if (item->decoded.status == STOKER_OK) record(&item->decoded, decode_on_host(context, item, worker));
+static Status start(Batch *batch, const stoker_picture *files, size_t count) {
+    if (batch->queued) TRY(catch_up(batch));
+    batch->queued = false;
+    TRY(scratch_reserve(&batch->items, count, sizeof(Item)));
+    TRY(scratch_reserve(&batch->for_gpu, count, sizeof(GpuFile)));
+    TRY(scratch_reserve(&batch->for_host, count, sizeof(Item *)));
+    batch->count = count;
+    batch->gpu_count = batch->host_count = 0;
+    for (size_t i = 0; i < count; i++) item_at(batch, i)->file = files[i];
+    workers_run(batch->decoder->workers, count, describe, batch);
+    TRY(reserve_memory(batch));
+    share_out(batch);
+    // The host's copies are not on the stream, which may be waiting for readers of the last rasters.
+    if (batch->host_count) TRY(catch_up(batch));
+    batch->queued = batch->gpu_count;
+    if (batch->queued) TRY(jpeg_queue_start(batch->queue, batch->for_gpu.at, batch->gpu_count));
+    return decode_on_host(batch);
 }
 
 Status batch_start(Batch *batch, const stoker_picture *files, size_t count) {
-    batch->count = 0;
-    TRY(scratch_reserve(&batch->items, count, sizeof(Item)));
-    batch->count = count;
-    for (size_t i = 0; i < count; i++) *item_at(batch, i) = (Item){files[i], {.decoder = STOKER_DECODER_LIBJPEG}};
-    workers_run(batch->decoder->workers, count, describe, batch);
-    if (batch->stream) TRY(batch->decoder->device->executor->catch_up(batch->stream));
-    TRY(lay_out(batch));
-    workers_run(batch->decoder->workers, count, decode, batch);
-    return STOKER_OK;
+    const Status status = start(batch, files, count);
+    if (status != STOKER_OK) batch->count = batch->used = 0;
+    return status;
 }
 
 Status batch_finish(Batch *batch) {
-    for (size_t i = 0; i < batch->count; i++)
-        if (batch_item(batch, i)->status == STOKER_DEVICE)
-            return FAIL(STOKER_DEVICE, "%s", batch_item(batch, i)->error);
-    return STOKER_OK;
+    if (!batch->queued) return STOKER_OK;
+    TRY(catch_up(batch));
+    batch->queued = false;
+    for (size_t i = 0, file = 0; i < batch->count; i++) {
+        Item *item = item_at(batch, i);
+        if (item->decoded.decoder == STOKER_DECODER_LIBJPEG || !jpeg_queue_doubts(batch->queue, file++)) continue;
+        item->decoded.revised = true;
+        give_to_host(batch, item);
+    }
+    return decode_on_host(batch);
 }
 
 const Decoded *batch_item(const Batch *batch, size_t item) { return &item_at(batch, item)->decoded; }

@@ -51,5 +51,5 @@ Status batch_fetch(const Batch *batch, size_t item, Scratch *memory, Raster *ras
 
 // Trades a finished batch's allocation for another one of its device, or for an empty one. The items stay as they are.
 void batch_trade(Batch *batch, Scratch *memory);
-// Frees such an allocation.
-void decoder_free(const Decoder *decoder, Scratch *memory);
+// Frees such an allocation, after what the batch waits for. Any thread may call it.
+void batch_free(const Batch *batch, Scratch *memory);

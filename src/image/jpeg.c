@@ -193,19 +193,3 @@ Status jpeg_verify(stoker_picture file, bool *irregular) {
     *irregular = reader.irregular;
     return STOKER_OK;
 }
-
-stoker_status stoker_image_decode(const void *jpeg, size_t bytes, stoker_image *image) {
-    *image = (stoker_image){};
-    Scratch stored = {}, turned = {};
-    Raster raster = {};
-    Status status = jpeg_decode((stoker_picture){jpeg, bytes}, &stored, &raster);
-    const bool turns = status == STOKER_OK && raster.orientation != 1;
-    if (turns) status = scratch_reserve(&turned, raster.bytes, 1);
-    if (status == STOKER_OK) {
-        if (turns) raster_copy_upright(&raster, turned.at);
-        *image = (stoker_image){raster_upright_size(&raster, AXIS_X), raster_upright_size(&raster, AXIS_Y),
-                                turns ? turned.at : stored.at};
-    }
-    if (image->pixels != stored.at) free(stored.at);
-    return status;
-}

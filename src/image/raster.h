@@ -49,5 +49,8 @@ typedef struct {
     size_t room;
 } Scratch;
 
+// What to allocate for memory that is slow to replace, and may have to hold a little more next time.
+static inline size_t scratch_room_for(size_t bytes) { return bytes + (bytes / 2); }
+
 // Makes room for `count` items of `size` bytes, and keeps the content.
 Status scratch_reserve(Scratch *scratch, size_t count, size_t size);

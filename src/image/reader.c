@@ -57,7 +57,7 @@ Status stoker_reader_create(const stoker_options *options, stoker_decoder decode
 }
 
 static void free_album(stoker_album *album) {
-    decoder_free(album->reader->decoder, &album->memory);
+    batch_free(album->reader->batch, &album->memory);
     free(album->pictures.at);
     free(album);
 }

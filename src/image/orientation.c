@@ -1,8 +1,6 @@
-// Finds the orientation in an EXIF segment, which is a TIFF directory in either byte order. A broken segment states no
-// orientation: the picture itself is still good.
-#include <string.h>
+#include "image/orientation.h"
 
-#include "image/jpeg.h"
+#include <string.h>
 
 enum { TIFF_MAGIC = 42, ENTRY_BYTES = 12, TAG_ORIENTATION = 0x112, TYPE_SHORT = 3, TYPE_LONG = 4 };
 
@@ -20,10 +18,11 @@ static size_t number_at(const Tiff *tiff, size_t offset, size_t bytes) {
     return number;
 }
 
-int exif_orientation(const uint8_t *segment, size_t size) {
+int exif_orientation(const uint8_t *exif, size_t size) {
     static const char signature[] = "Exif\0";
-    if (size <= sizeof signature || memcmp(segment, signature, sizeof signature) != 0) return 0;
-    const Tiff tiff = {segment + sizeof signature, size - sizeof signature, segment[sizeof signature] == 'M'};
+    const size_t start = size >= sizeof signature && !memcmp(exif, signature, sizeof signature) ? sizeof signature : 0;
+    if (size == start) return 0;
+    const Tiff tiff = {exif + start, size - start, exif[start] == 'M'};
     if (number_at(&tiff, 2, 2) != TIFF_MAGIC) return 0;
     const size_t directory = number_at(&tiff, 4, 4), entries = number_at(&tiff, directory, 2);
     for (size_t i = 0, entry = directory + 2; i < entries && entry < tiff.size; i++, entry += ENTRY_BYTES) {
@@ -31,6 +30,16 @@ int exif_orientation(const uint8_t *segment, size_t size) {
         if (number_at(&tiff, entry, 2) != TAG_ORIENTATION || (type != TYPE_SHORT && type != TYPE_LONG)) continue;
         const size_t orientation = number_at(&tiff, entry + 8, type == TYPE_SHORT ? 2 : 4);
         return orientation <= 8 ? (int)orientation : 0;
+    }
+    return 0;
+}
+
+int xmp_orientation(const uint8_t *xmp, size_t size) {
+    static const char *const forms[] = {"tiff:Orientation=\"", "tiff:Orientation>"}; // an attribute, or an element
+    for (int i = 0; i < 2; i++) {
+        const size_t length = strlen(forms[i]);
+        const uint8_t *found = size ? memmem(xmp, size - 1, forms[i], length) : nullptr;
+        if (found && found[length] >= '1' && found[length] <= '8') return found[length] - '0';
     }
     return 0;
 }

@@ -24,7 +24,8 @@ static stoker_picture read_file(const char *path) {
     FILE *file = fopen(path, "rb");
     need(file && fseek(file, 0, SEEK_END) == 0, path);
     const size_t bytes = (size_t)ftell(file);
-    void *data = malloc(bytes + 1);
+    need(bytes, "a file is empty");
+    void *data = malloc(bytes);
     need(data && fseek(file, 0, SEEK_SET) == 0 && fread(data, 1, bytes, file) == bytes && fclose(file) == 0, path);
     return (stoker_picture){data, bytes};
 }
@@ -94,10 +95,11 @@ static void *measure(void *argument) {
     if (caller->warm) (void)pthread_barrier_wait(caller->warm);
     size_t calls = 0;
     double total = 0;
-    for (; total < MEASURED_MS && calls < MAX_CALLS; total += times[calls++]) {
+    while (total < MEASURED_MS && calls < MAX_CALLS) {
         const double start = now_ms();
         caller->call(caller, calls * caller->count % batch);
         times[calls] = now_ms() - start;
+        total += times[calls++];
     }
     qsort(times, calls, sizeof *times, compare);
     caller->median_ms = times[calls / 2];

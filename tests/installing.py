@@ -60,7 +60,7 @@ def nvidias_folders(command):
     """Where the command finds NVRTC and nvJPEG. On the stand-in for the driver they open, but can run nothing."""
     variables = {"LD_LIBRARY_PATH": "driver", "LD_DEBUG": "libs", "STOKER_CACHE_DIR": "cache"}
     log = call(command, *DETECT, "--device", "cuda", "--decoder", "libjpeg", check=False, **variables).stderr
-    log += call(command, *DETECT, "--device", "cuda", check=False, **variables).stderr
+    log += call(command, *DETECT, "--device", "cuda", "--decoder", "nvjpeg", check=False, **variables).stderr
     opened = [Path(line.partition("calling init: ")[2]).resolve() for line in log.splitlines() if "init: /" in line]
     folders = {path.name.partition(".")[0]: path.parent for path in opened}
     return {folders[name] for name in ("libnvrtc", "libnvrtc-builtins", "libnvjpeg")}

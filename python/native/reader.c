@@ -58,7 +58,7 @@ static PyObject *describe_picture(PyObject *owner, size_t index) {
         return nullptr;
     }
     Py_INCREF(owner);
-    return Py_BuildValue("NiN", capsule, (int)STOKER_UINT8, shape_tuple(3, own.tensor.shape));
+    return Py_BuildValue("NiN", capsule, STOKER_UINT8, shape_tuple(3, own.tensor.shape));
 }
 
 PyObject *native_decode(PyObject *, PyObject *arguments) {

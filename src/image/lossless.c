@@ -54,8 +54,8 @@ static int read_difference(Source *source, const JpegCode *code) {
 
 // Samples are stored shifted left by Al.
 static int predict(const struct jpeg_decompress_struct *jpeg, const uint8_t *sample, bool has_left, bool has_above) {
-    const uint8_t *over = has_above ? sample - ((size_t)3 * jpeg->image_width) : nullptr;
-    if (!has_left || !over) return (has_left ? sample[-3] : over ? *over : 128) >> jpeg->Al;
+    const uint8_t *over = sample - (has_above ? (size_t)3 * jpeg->image_width : 0);
+    if (!has_left || !has_above) return (has_left ? sample[-3] : has_above ? *over : 128) >> jpeg->Al;
     const int left = sample[-3] >> jpeg->Al, above = *over >> jpeg->Al, corner = over[-3] >> jpeg->Al;
     const int predictions[] = {left,
                                above,

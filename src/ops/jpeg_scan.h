@@ -10,11 +10,12 @@
 // In the file, 0xFF is followed by a zero if it is data, by more 0xFF if it is filling, and else by a marker's code.
 enum { JPEG_ESCAPE = 0xFF, JPEG_FIRST_RESTART = 0xD0, JPEG_RESTART_CODES = 8, JPEG_END_OF_IMAGE = 0xD9 };
 
-OP_FUNCTION bool jpeg_is_marker(unsigned byte, unsigned next) {
-    return byte == JPEG_ESCAPE && next && next != JPEG_ESCAPE;
+OP_FUNCTION bool jpeg_is_marker(unsigned first, unsigned code) {
+    return first == JPEG_ESCAPE && code && code != JPEG_ESCAPE;
 }
-OP_FUNCTION bool jpeg_is_restart(unsigned byte, unsigned next) {
-    return byte == JPEG_ESCAPE && next - JPEG_FIRST_RESTART < JPEG_RESTART_CODES;
+
+OP_FUNCTION bool jpeg_is_restart(unsigned first, unsigned code) {
+    return first == JPEG_ESCAPE && code - JPEG_FIRST_RESTART < JPEG_RESTART_CODES;
 }
 
 // Whether a marker is the one that must follow so many restarts: the next of them, or the picture's end.

@@ -22,9 +22,12 @@ static void choose_sampling(unsigned *seed, struct jpeg_compress_struct *jpeg) {
     }
 }
 
+static void keep_quiet(j_common_ptr, int) {}
+
 static stoker_picture random_file(unsigned *seed, uint8_t room[MOST_BYTES]) {
     struct jpeg_error_mgr errors;
     struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&errors)};
+    errors.emit_message = keep_quiet;
     jpeg_create_compress(&jpeg);
     unsigned long bytes = MOST_BYTES;
     jpeg_mem_dest(&jpeg, &room, &bytes);
@@ -126,8 +129,8 @@ static bool decodes(unsigned *seed, stoker_picture file, const PictureHeader *he
 
 static void good_files_and_then_damaged_ones_are_right_or_doubted(void **) {
     static uint8_t room[MOST_BYTES];
-    const unsigned rounds =
-        getenv("STOKER_MUTATIONS") ? (unsigned)strtoul(getenv("STOKER_MUTATIONS"), nullptr, 10) : 12;
+    const char *asked = getenv("STOKER_MUTATIONS");
+    const unsigned rounds = asked ? (unsigned)strtoul(asked, nullptr, 10) : 12;
     unsigned vouched = 0;
     for (unsigned round = 0; round < 25 * rounds; round++) {
         unsigned seed = round;

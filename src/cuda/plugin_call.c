@@ -1,7 +1,7 @@
 // The services run under a guard of their own, so that a lack of memory never jumps across the plugin's code.
 #include "cuda/plugin_call.h"
 
-#include "cuda/compiler.h"
+#include "cuda/fixed_kernels.h"
 
 struct PluginCall {
     PluginNode node; // first, so that a service finds its call
@@ -15,7 +15,6 @@ struct PluginCall {
 typedef struct {
     PluginCall *call;
     const char *source;
-    Pool *scratch;
     CUfunction function;
     CUDA_KERNEL_NODE_PARAMS kernel;
 } Service;
@@ -26,26 +25,14 @@ static const char *serve(Status (*task)(void *service), Service *service) {
 
 static Status compile_and_load(void *context) {
     Service *service = context;
-    Card *card = service->call->card;
-    Held *held = card_hold(service->call->pool, card);
-    Pool *scratch = service->scratch = pool_child(service->call->pool);
-    Workers *workers;
-    TRY(workers_create(scratch, 1, &workers));
-    Cache *cache;
-    TRY(cache_open(scratch, card->device.carried, &cache));
-    const Compiler compiler =
-        compiler_for(card->target.architecture, card->device.detail, cache, workers, (Progress){});
-    Entry cubin;
-    TRY(compile_all(scratch, &compiler, 1, &service->source, &cubin));
-    TRY(CU(cuModuleLoadData, &held->module, cubin.content.at));
-    return CU(cuModuleGetFunction, &service->function, held->module, "run");
+    const PluginCall *call = service->call;
+    return fixed_kernels_load(call->pool, call->card, 1, &service->source, false, &service->function);
 }
 
 static const char *compile(stoker_node *node, const char *source, void **function) {
     if (!source || !function) return "compile() was given a null";
     Service service = {(PluginCall *)node, source};
     const char *failure = serve(compile_and_load, &service);
-    pool_destroy(service.scratch);
     *function = service.function;
     return failure;
 }

@@ -19,8 +19,8 @@ static Status save(Pool *pool, void *context) {
     engine.derived = (Entries){};
     for (const Build *build = model->builds; build; build = build->next)
         add_missing(pool, &engine.derived, build->program->derived);
-    // What the file had for other shapes and other GPUs stays.
-    add_missing(pool, &engine.derived, model->engine->derived);
+    // What the file had for other shapes and other GPUs stays, and the kernels of pictures have joined that.
+    add_missing(pool, &engine.derived, model->device->carried);
     return engine_write(pool, &engine, model->device->threads, saving->path);
 }
 

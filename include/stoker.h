@@ -403,16 +403,17 @@ typedef enum stoker_fit {
 
 typedef enum stoker_resize {
     STOKER_RESIZE_AUTO = 0,
-    STOKER_RESIZE_OPENCV,        /* OpenCV's INTER_LINEAR, which has no antialiasing */
-    STOKER_RESIZE_PILLOW,        /* Pillow's BILINEAR, antialiased, as in torchvision */
-    STOKER_RESIZE_PILLOW_BICUBIC /* Pillow's BICUBIC */
+    STOKER_RESIZE_OPENCV,         /* OpenCV's INTER_LINEAR, which has no antialiasing */
+    STOKER_RESIZE_PILLOW,         /* Pillow's BILINEAR, antialiased, as in torchvision */
+    STOKER_RESIZE_PILLOW_BICUBIC, /* Pillow's BICUBIC */
+    STOKER_RESIZE_OPENCV_BICUBIC  /* OpenCV's INTER_CUBIC */
 } stoker_resize;
 
 typedef enum stoker_channels { STOKER_CHANNELS_AUTO = 0, STOKER_CHANNELS_RGB, STOKER_CHANNELS_BGR } stoker_channels;
 
 typedef struct stoker_vision_options {
     size_t size;
-    const stoker_options *model; /* may be NULL; a free height or width takes the `opt` of its stoker_dim */
+    const stoker_options *model; /* may be NULL; a free batch, height or width takes the `opt` of its stoker_dim */
     const char *labels;          /* the path of a UTF-8 file with a name a line; NULL for the model's own names */
     stoker_decoder decoder;
     stoker_fit fit;
@@ -430,7 +431,7 @@ typedef struct stoker_vision_options {
 #define STOKER_DEFAULT_SCORE 0.25F
 #define STOKER_DEFAULT_IOU 0.45F
 
-/* A model joined to everything between JPEG bytes and results. It serves one call at a time. */
+/* A model joined to everything between pictures and results. It serves one call at a time. */
 typedef struct stoker_vision stoker_vision;
 
 /* These load an ONNX or engine file and build its kernels, for pictures of every size. `options` may be NULL. */
@@ -460,17 +461,44 @@ typedef struct stoker_result {
     stoker_status status;
     const char *error;              /* NULL, or why this picture failed; the fields below are then zero */
     int width, height;              /* upright */
-    stoker_decoder decoder;         /* the one that decoded it */
+    stoker_decoder decoder;         /* the one that decoded it; 0 for a frame */
     const stoker_finding *findings; /* best score first */
     size_t count;
     size_t dropped; /* detections beyond `max_detections` */
 } stoker_result;
 
 /* Fills one result for each picture; what they point at is valid until the next run. A bad picture fails its own result
- * alone, and the call fails only if the model cannot run. The pictures of one call are decoded in parallel. Once it has
- * met as large pictures and as many results, a run allocates nothing but what the JPEG libraries do. */
+ * alone, and the call fails only if the model cannot run. The pictures of one call are decoded in parallel, and share
+ * batches where the model allows it; the first call that fills a batch may build kernels for it. Once it has met as
+ * many and as large pictures and results, a run allocates nothing but what the host's decoders do. */
 STOKER_API stoker_status stoker_vision_run(stoker_vision *vision, const stoker_picture *pictures, size_t count,
                                            stoker_result *results);
+
+typedef enum stoker_format {
+    STOKER_FORMAT_RGB = 1,
+    STOKER_FORMAT_BGR,
+    STOKER_FORMAT_NV12 /* a plane of luma and one of U, V pairs for 2 x 2 pixels: BT.601 in the video range */
+} stoker_format;
+
+#define STOKER_MAX_FRAME_SIDE 65536
+
+/* A picture that is already decoded, with a byte a sample and its rows from top to bottom. */
+typedef struct stoker_frame {
+    stoker_format format;
+    stoker_memory memory;
+    int width, height;
+    const void *data;
+    size_t pitch;        /* bytes from one row to the next; 0 if there are no gaps */
+    const void *chroma;  /* NV12's second plane; NULL if it follows `height` rows of luma */
+    size_t chroma_pitch; /* 0 for `pitch` */
+} stoker_frame;
+
+/* stoker_vision_run() for frames. Work on those in GPU memory must have finished, or be ordered by the calls below. */
+STOKER_API stoker_status stoker_vision_run_frames(stoker_vision *vision, const stoker_frame *frames, size_t count,
+                                                  stoker_result *results);
+/* As stoker_session_stream() and stoker_session_wait(). */
+STOKER_API void *stoker_vision_stream(const stoker_vision *vision);
+STOKER_API stoker_status stoker_vision_wait(stoker_vision *vision, void *stream);
 
 #ifdef __cplusplus
 }

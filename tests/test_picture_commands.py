@@ -96,13 +96,98 @@ def test_a_long_folder_comes_out_in_order_with_each_pictures_own_result(cli, dev
 
 
 def test_folders_are_searched_by_name_and_paths_keep_their_order(detect):
-    wanted = ["p/A.JPG", 'p/b "é"\n.jpeg', "p/sub/c.jpg", "p/z.jfif"]
-    write(*wanted, "p/._A.JPG", "p/.thumbnails/d.jpg", "p/notes.txt", "p/e.png", "unnamed")
+    wanted = ["p/A.JPG", 'p/b "é"\n.jpeg', "p/e.png", "p/f.WebP", "p/sub/c.jpg", "p/z.jfif"]
+    write(*wanted, "p/._A.JPG", "p/.thumbnails/d.jpg", "p/notes.txt", "p/e.heic", "unnamed")
     Path("p/sub/loop").symlink_to("..")
     os.mkfifo("p/pipe.jpg")
     result = detect("unnamed", "p/", "p/A.JPG")
     assert files_of(result) == ["unnamed", *wanted, "p/A.JPG"]
-    assert result.stderr == "stoker: p/: passing over 1 picture that is not JPEG\n"
+    assert result.stderr == "stoker: p/: passing over 1 picture that is not JPEG, PNG or WebP\n"
+
+
+NAMES = ["a.jpg", "my photos/café.JPG", " b.jpg ", "p"]
+LISTS = {
+    "plain": "{}\n{}\n{}\n{}\n",
+    "windows": "\ufeff{}\r\n{}\r\n{}\r\n{}",
+    "empty rows": "\n{}\n\r\n \t\n{}\r{}\n{}\n\n",
+    "blanks and quotes": '  {}\t\n"{}"\r\n{}\n"{}" \n',
+}
+
+
+@pytest.mark.parametrize("text", LISTS.values(), ids=LISTS)
+def test_a_list_on_standard_input_as_people_save_it(detect, text):
+    write(*NAMES[:3], "p/c.jpg")
+    Path("list.txt").write_bytes(text.format(*NAMES).encode())
+    for options in ([], ["--draw", "out"]):
+        with Path("list.txt").open("rb") as listed:
+            assert files_of(detect("p", "-", "a.jpg", *options, stdin=listed)) == [
+                "p/c.jpg",
+                *NAMES[:3],
+                "p/c.jpg",
+                "a.jpg",
+            ]
+
+
+@pytest.mark.parametrize("content", [GREY, "a.jpg\n".encode("utf-16"), b"a.jpg\0", b"x" * 5000], ids=range(4))
+def test_standard_input_that_is_no_list_is_one_error(detect, content):
+    Path("list.txt").write_bytes(content)
+    with Path("list.txt").open("rb") as listed:
+        (line,) = lines(detect("-", stdin=listed, status=1))
+    assert line == {"file": "-", "error": "standard input is not a list of paths; give one a line, in UTF-8"}
+    assert detect("-", stdin=subprocess.DEVNULL).stdout == ""
+
+
+def streaming(device="cpu", **keywords):
+    command = [binding.BUILD / "stoker", "classify", "classifier.onnx", "-", "--device", device]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, **({"stdout": subprocess.PIPE} | keywords))
+
+
+def test_each_path_is_answered_before_the_next_is_written():
+    with streaming() as process:
+        for i, colour in enumerate(["red", "lime", "blue"]):
+            write(f"{i}.jpg", data=plain_jpeg(colour))
+            os.write(process.stdin.fileno(), f"{i}.jpg\n".encode())
+            assert json.loads(process.stdout.readline())["classes"][0]["class"] == i
+    assert process.returncode == 0
+
+
+def test_a_full_output_ends_the_command_though_its_input_stays_open():
+    write("a.jpg")
+    with Path("/dev/full").open("wb") as full, streaming(stdout=full, stderr=subprocess.PIPE) as process:
+        os.write(process.stdin.fileno(), b"a.jpg\n")
+        assert b"cannot write to standard output" in process.stderr.read()
+    assert process.returncode == 1
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="the sanitizer holds freed memory back")
+def test_memory_after_100000_files_is_what_it_was_after_10000(device):
+    """One in ten fails."""
+    onnx.save(vision.make_model([("GlobalAveragePool", ["x"], "y")], ("batch", 3, 4, 4)), "classifier.onnx")
+    for i in range(10):
+        write(f"{i}.jpg", data=plain_jpeg("red", (8 + i, 16))[: None if i else 200])
+    paths = "".join(f"{i % 10}.jpg\n" for i in range(1000)).encode()
+
+    def after(thousands):
+        for _ in range(thousands):
+            os.write(process.stdin.fileno(), paths)
+            assert sum(b"error" in process.stdout.readline() for _ in range(1000)) == 100
+        resident = int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * resource.getpagesize()
+        return resident, len(list(Path(f"/proc/{process.pid}/fd").iterdir()))
+
+    with streaming(device, stderr=subprocess.DEVNULL) as process:
+        early, late = after(10), after(90)
+    assert process.returncode == 1
+    assert late[0] - early[0] < 1 << 20
+    assert late[1] == early[1]
+
+
+def test_files_beyond_a_chunks_room_keep_their_order(classify):
+    for i, colour in enumerate(["red", "lime", "blue"]):
+        write(f"{i}.jpg", data=plain_jpeg(colour))
+        os.truncate(f"{i}.jpg", (25 << 20) + i)
+    found = lines(classify(*[f"{i % 3}.jpg" for i in range(14)]))
+    assert [line["classes"][0]["class"] for line in found] == [i % 3 for i in range(14)]
 
 
 def test_a_name_that_is_not_utf8_still_gives_json(detect):
@@ -126,7 +211,7 @@ def test_each_bad_path_fails_alone_with_its_cause(detect):
         "cut.jpg": "the JPEG data ends early",
         "missing.jpg": "No such file or directory",
         "empty.jpg": "the file is empty",
-        "nothing": "the folder holds no JPEG files",
+        "nothing": "the folder holds no JPEG, PNG or WebP files",
         "huge.jpg": "the file is larger than 512 MiB",
     }
     result = detect("good.jpg", *errors, "good.jpg", "--draw", "out", status=1)

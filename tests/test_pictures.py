@@ -1,4 +1,4 @@
-"""From JPEG bytes to a model's input, judged by Pillow and OpenCV: decoding, orientation, resizing and bad files."""
+"""From JPEG bytes to a model's input, judged by Pillow and OpenCV: orientation, placing, normalising and bad files."""
 
 import io
 import struct
@@ -10,6 +10,7 @@ from PIL import Image
 
 import binding
 import vision
+from decoding import exif
 from vision import Classifier, Probe, jpeg, pillow_pixels, scene
 from vision_oracles import fitted
 
@@ -23,7 +24,7 @@ DECODERS = pytest.mark.parametrize(
     ("device", "decoder"),
     [
         ("cpu", "libjpeg"),
-        pytest.param("cuda", "libjpeg", marks=pytest.mark.gpu),
+        pytest.param("cuda", None, marks=pytest.mark.gpu),
         pytest.param("cuda", "nvjpeg", marks=pytest.mark.gpu),
     ],
 )
@@ -50,11 +51,6 @@ def check_inputs(probe, files, expected_of, levels=0):
     return results
 
 
-def exif(orientation, order):
-    magic = b"II" if order == "<" else b"MM"
-    return b"Exif\0\0" + magic + struct.pack(f"{order}HIHHHIHHI", 42, 8, 1, 0x112, 3, 1, orientation, 0, 0)
-
-
 def turned_files(size):
     return {
         (orientation, order, subsampling): jpeg(scene(*size), exif=exif(orientation, order), subsampling=subsampling)
@@ -63,34 +59,10 @@ def turned_files(size):
     }
 
 
-def test_decoding_turns_all_eight_orientations_upright_in_both_byte_orders():
-    for name, data in turned_files((37, 21)).items():
-        assert np.array_equal(vision.decode(data), pillow_pixels(data)), name
-
-
 @DECODERS
-@pytest.mark.parametrize("resize", ["opencv", "pillow"])
-def test_a_model_sees_all_eight_orientations_upright(device, decoder, resize):
-    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize=resize, mean=0) as probe:
-        results = check_inputs(probe, turned_files((45, 27)), lambda p: fitted(p, CANVAS, "letterbox", resize), 1)
-    assert {result.decoder for result in results.values()} == {decoder}
-
-
-def test_a_broken_exif_segment_leaves_the_picture_as_stored():
-    stored = pillow_pixels(jpeg(scene(16, 9)))
-    whole = exif(6, "<")
-    far_directory = whole[:10] + b"\xf0\xff\xff\xff" + whole[14:]
-    for segment in (exif(0, "<"), exif(9, ">"), far_directory, *(whole[:length] for length in range(1, 25))):
-        assert np.array_equal(vision.decode(jpeg(scene(16, 9), exif=segment)), stored), segment
-
-
-@DECODERS
-def test_colour_edges_are_upsampled_as_libjpeg_does(device, decoder):
-    files = {kind: jpeg(scene(*CANVAS), subsampling=kind, quality=95) for kind in ("4:2:0", "4:2:2", "4:4:4")}
-    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize="opencv", mean=0, threads=1) as probe:
-        results = check_inputs(probe, files, lambda pixels: pixels)
-    # On one thread, the latest error is nvJPEG's reason for passing a file on.
-    assert [result.decoder for result in results.values()] == [decoder] * 3, binding.library().stoker_last_error()
+def test_a_model_sees_all_eight_orientations_upright(device, decoder):
+    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize="opencv", mean=0) as probe:
+        check_inputs(probe, turned_files((45, 27)), lambda pixels: fitted(pixels, CANVAS, "letterbox"), 1)
 
 
 def random_files(seed, longest):
@@ -99,18 +71,10 @@ def random_files(seed, longest):
     return {tuple(size): jpeg(scene(*size, seed=i), subsampling=i % 3) for i, size in enumerate(sizes)}
 
 
-@DECODERS
 @pytest.mark.parametrize("fit", ["letterbox", "corner", "stretch"])
-def test_letterbox_is_within_one_level_of_opencv_with_the_same_padding(device, decoder, fit):
-    with Probe(SHAPE, device, decoder=decoder, fit=fit, resize="opencv", mean=0) as probe:
+def test_letterbox_is_within_one_level_of_opencv_with_the_same_padding(device, fit):
+    with Probe(SHAPE, device, fit=fit, resize="opencv", mean=0) as probe:
         check_inputs(probe, random_files(1, 200), lambda pixels: fitted(pixels, CANVAS, fit), 1)
-
-
-@pytest.mark.parametrize("resize", ["pillow", "pillow-bicubic"])
-@pytest.mark.parametrize(("fit", "crop"), [("crop", 0.875), ("stretch", 0)])
-def test_antialiased_resizes_are_within_one_level_of_pillow(device, resize, fit, crop):
-    with Probe((1, 3, 24, 24), device, fit=fit, crop=crop, resize=resize, mean=0) as probe:
-        check_inputs(probe, random_files(2, 140), lambda pixels: fitted(pixels, (24, 24), fit, resize, crop), 1)
 
 
 IMAGENET = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
@@ -141,37 +105,6 @@ def test_channels_last_and_grey_inputs(device, shape, mode):
     np.testing.assert_allclose(seen, np.asarray(Image.open(io.BytesIO(data)).convert(mode)), atol=ROUNDING)
 
 
-@pytest.fixture(scope="module")
-def jpeg_kinds(material):
-    """The files that Stoker must decode, and the others: 12 bits, lossless, or a height that comes after the data."""
-    files = {str(path.relative_to(material)): path.read_bytes() for path in sorted(material.glob("jpeg/**/*.jp*g"))}
-    exotic = {name for name in files if any(word in name for word in ("x12_", "monkey12", "lossless", "dnl"))}
-    return {name: files[name] for name in files if name not in exotic}, {name: files[name] for name in exotic}
-
-
-def test_every_usual_kind_of_jpeg_decodes_as_in_pillow(jpeg_kinds):
-    assert len(jpeg_kinds[0]) > 200
-    for name, data in jpeg_kinds[0].items():
-        assert np.array_equal(vision.decode(data), pillow_pixels(data)), name
-
-
-def test_the_other_kinds_are_refused_as_unsupported_or_decode_as_in_pillow(jpeg_kinds):
-    for name, data in jpeg_kinds[1].items():
-        try:
-            assert np.array_equal(vision.decode(data), pillow_pixels(data)), name
-        except binding.Error as error:  # libjpeg-turbo 3 reads more kinds than 2
-            assert "not supported" in error.message, name  # noqa: PT017
-
-
-@DECODERS
-def test_every_usual_kind_of_jpeg_in_one_mixed_batch(jpeg_kinds, device, decoder):
-    files = {name: data for name, data in jpeg_kinds[0].items() if "_grayscale" not in name or "/1x1x" in name}
-    with Probe(SHAPE, device, decoder=decoder, fit="letterbox", resize="opencv", mean=0) as probe:
-        results = check_inputs(probe, files, lambda pixels: fitted(pixels, CANVAS, "letterbox"), 1)
-    for kind in ("420", "422", "440", "444"):
-        assert results[f"jpeg/go/video-001.q50.{kind}.jpeg"].decoder == decoder, kind
-
-
 def bad_files():
     good = jpeg(scene(64, 48))
     frame, scan = good.index(b"\xff\xc0"), good.index(b"\xff\xda")
@@ -181,7 +114,7 @@ def bad_files():
     return [
         (b"", "the file is empty"),
         (b"<html>Not Found</html>", "not a JPEG"),
-        (png.getvalue(), "PNG"),
+        (png.getvalue()[:60], "PNG"),
         (good[:100], "ends early"),
         (good[: scan + 300], "ends early"),
         (good[: scan + 300] + b"\xff\xd9", "ends early"),
@@ -207,16 +140,9 @@ def test_one_bad_picture_in_32_fails_alone_and_the_next_call_works(device, decod
         assert classifier.run() == []
 
 
-@pytest.mark.parametrize("progressive", [False, True])
-def test_a_file_cut_anywhere_is_an_error(progressive):
-    data = jpeg(scene(24, 16), progressive=progressive)
-    for length in range(len(data)):
-        with pytest.raises(binding.Error):
-            vision.decode(data[:length])
-
-
-@DECODERS
-def test_damaged_files_get_the_same_verdict_from_every_decoder(device, decoder):
+@pytest.mark.gpu
+def test_what_the_gpu_decoder_takes_back_is_run_again():
+    """The model has seen a damaged file's first pixels by the time that the host gives others, or an error."""
     random = np.random.default_rng(3)
     good = np.frombuffer(jpeg(scene(48, 40), restart_marker_blocks=2), np.uint8)
     files = []
@@ -224,22 +150,9 @@ def test_damaged_files_get_the_same_verdict_from_every_decoder(device, decoder):
         damaged = good.copy()
         damaged[random.integers(2, good.size)] = random.integers(256)
         files.append(damaged.tobytes())
-
-    def verdict(data):
-        try:
-            vision.decode(data)
-        except binding.Error as error:
-            return error.message
-        return None
-
-    expected = list(map(verdict, files))
-    assert 5 < expected.count(None) < 55
-    with Classifier(vision.colour_classifier(), device, decoder=decoder) as classifier:
-        assert [result.error for result in classifier.run(*files)] == expected
-
-
-def test_harmless_flaws_of_real_cameras_are_accepted():
-    good = jpeg(scene(40, 24))
-    tables = good.index(b"\xff\xdb")
-    for data in (good + b"trailer", good + good, good[:tables] + b"\0\0" + good[tables:], good[:-2] + b"\0\0\xff\xd9"):
-        assert np.array_equal(vision.decode(data), pillow_pixels(good))
+    with Classifier(vision.colour_classifier()) as cpu, Classifier(vision.colour_classifier(), "cuda") as gpu:
+        expected, found = cpu.run(*files), gpu.run(*files)
+    assert [result.error for result in found] == [result.error for result in expected]
+    assert {result.decoder for result in found} == {None, "libjpeg", "stoker"}
+    for result, twin in zip(found, expected, strict=True):
+        np.testing.assert_allclose(result.rows, twin.rows, atol=1e-5)

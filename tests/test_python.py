@@ -9,6 +9,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -19,7 +20,7 @@ import binding
 import stoker
 from graphs import Case, assert_close
 from test_detector import random_output
-from vision import colour_classifier, detector_giving, jpeg, pillow_pixels, plain_jpeg, scene
+from vision import colour_classifier, detector_giving, jpeg, pillow_pixels, plain_jpeg, scene, seeing_detector
 
 TYPES = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float16", "float32", "float64"]
 AFFINE = Case("a = Mul(x, W); Add(a, B)", x=(2, 3, 4, 5), W=(3, 4, 5), B=(5,))
@@ -337,6 +338,52 @@ def test_a_detector_refuses_wrong_arguments(tmp_path):
         stoker.Detector(path, lables="coco.txt")
     with pytest.raises(TypeError, match="a list of pictures"):
         stoker.Detector(path, device="cpu").detect(plain_jpeg("red"))
+
+
+def test_frames_of_any_layout_give_the_boxes_of_their_pixels(tmp_path, device):
+    detector = stoker.Detector(saved(tmp_path, seeing_detector()), device=device)
+    data = jpeg(scene(60, 40))
+    pixels, (expected,) = stoker.decode(data), detector.detect([data])
+    padded = np.pad(pixels, ((2, 2), (3, 4), (0, 1)))[2:-2, 3:-4, :3]
+    layouts = [
+        pixels,
+        np.hstack([pixels, pixels])[:, 60:],
+        padded,
+        np.asfortranarray(pixels),
+        pixels[::-1].copy()[::-1],
+    ]
+    assert detector.detect([*layouts, stoker.decode(data, device)], "rgb") == [expected] * 6
+    assert detector.detect(np.stack([pixels[..., ::-1]] * 2), pixel_format="bgr") == [expected] * 2
+
+    planes = np.random.default_rng(0).integers(0, 256, (60, 64), np.uint8)[:, :60]
+    (expected,) = detector.detect([cv2.cvtColor(planes, cv2.COLOR_YUV2RGB_NV12)], "rgb")
+    assert expected["detections"]
+    apart = [(planes[:40], planes[40:].copy()), (planes[:40].copy(), planes[40:].reshape(20, 30, 2))]
+    assert detector.detect([planes, *apart], "nv12") == [expected] * 3
+
+
+def test_a_frame_of_the_wrong_kind_fails_alone(tmp_path):
+    classifier = stoker.Classifier(saved(tmp_path, colour_classifier()), device="cpu")
+    good, grey = np.zeros((6, 8, 3), np.uint8), np.zeros((6, 8), np.uint8)
+    wrong = [good / 2, grey, good.transpose(2, 0, 1), good[:0], good[0, 0], np.array(1, np.uint8)]
+    *failed, last = classifier.classify([*wrong, good], "bgr")
+    assert last["width"] == 8
+    assert [result["error"] for result in failed] == [
+        "the frame is float64; expected uint8",
+        *(f"the frame is {list(frame.shape)}, but one in bgr is [H, W, 3]" for frame in wrong[1:]),
+    ]
+    *failed, last = classifier.classify([good, grey[:5], grey[:, :7], (grey, grey), grey], "nv12")
+    assert (last["width"], last["height"]) == (8, 4)
+    assert all("but one in nv12 is" in result["error"] for result in failed)
+    with pytest.raises(stoker.Error, match="format is 'yuv'"):
+        classifier.classify([good], "yuv")
+    for pictures, kind, message in [
+        ([good], None, "pixel_format"),
+        (good, "rgb", "a list"),
+        ([b""], "rgb", "bytes"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            classifier.classify(pictures, kind)
 
 
 def test_the_onnx_backend(device):

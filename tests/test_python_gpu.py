@@ -14,6 +14,7 @@ import stoker
 from driver import emulator_count
 from graphs import Case, assert_close
 from test_python import AFFINE, NMS, every_type, run_script, saved
+from vision import scene, seeing_detector
 
 pytestmark = pytest.mark.gpu
 
@@ -103,6 +104,19 @@ def test_o1_gpu_tensors_keep_their_types(tmp_path, on_gpu):
         assert lent.strides[: lent.ndim] == [2, 1][: array.ndim]
     with pytest.raises(stoker.Error, match="'scalar' is of no known type"):
         model.run(case.inputs | {"scalar": on_gpu(np.uint64(1))})
+
+
+def test_a_frame_on_the_gpu_is_read_with_its_pitch_and_its_producer_is_given_the_stream(tmp_path, on_gpu):
+    detector = stoker.Detector(saved(tmp_path, seeing_detector()), device="cuda")
+    wide = np.asarray(scene(70, 40))
+    padded, mixed = on_gpu(wide, offset=1, strides=(210, 3, 1)), on_gpu(wide, strides=(70, 1, 2800))
+    padded.tensor.shape[1] = 61
+    found, refused, expected = detector.detect([padded, mixed, wide[:, :61]], "bgr")
+    assert found == expected
+    assert expected["detections"]
+    assert "each row must be contiguous" in refused["error"]
+    assert len(padded.streams) == 1
+    assert padded.streams[0] > 2
 
 
 def test_o2_gpu_views_give_the_result_of_their_values(affine, on_gpu):
@@ -336,6 +350,23 @@ def test_k2_nvjpeg_never_overwrites_a_picture_that_a_slow_run_still_reads(materi
         for _ in range(10):
             torch.mm(load, load)
         assert detector.detect([pictures[i] for i in order]) == [expected[i] for i in order]
+
+
+def test_k1_a_frame_is_read_only_after_its_producer_has_written_it(tmp_path, torch):
+    detector = stoker.Detector(saved(tmp_path, seeing_detector()), device="cuda")
+    pictures = [np.array(scene(70, 40, seed)) for seed in range(4)]
+    sources, load = [torch.from_numpy(picture).cuda() for picture in pictures], torch.randn(4096, 4096, device="cuda")
+    surface = torch.zeros(40, 96, 3, dtype=torch.uint8, device="cuda")
+    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
+        for picture, source in zip(pictures, sources, strict=True):
+            expected = detector.detect([picture], "rgb")
+            torch.cuda.synchronize()
+            with torch.cuda.stream(stream):
+                for _ in range(10):
+                    torch.mm(load, load)
+                surface[:, :70] = source
+                assert detector.detect([surface[:, :70]], "rgb") == expected
+                assert detector.detect([source.permute(2, 0, 1).contiguous().permute(1, 2, 0)], "rgb") == expected
 
 
 ANY_ORDER = """

@@ -20,7 +20,7 @@ WAYS = pytest.mark.parametrize(
     [
         "--device cpu",
         pytest.param("--device cuda --decoder nvjpeg", marks=pytest.mark.gpu),
-        pytest.param("--device cuda --decoder libjpeg", marks=pytest.mark.gpu),
+        pytest.param("--device cuda", marks=pytest.mark.gpu),
         pytest.param("--device cuda --precision fp16", marks=pytest.mark.gpu),
     ],
 )

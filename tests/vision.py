@@ -14,10 +14,11 @@ from PIL import Image, ImageOps
 import binding
 
 CHOICES = {
-    "decoder": (None, "libjpeg", "nvjpeg"),
+    "decoder": (None, "libjpeg", "nvjpeg", "stoker"),
     "fit": (None, "letterbox", "corner", "stretch", "crop"),
-    "resize": (None, "opencv", "pillow", "pillow-bicubic"),
+    "resize": (None, "opencv", "pillow", "pillow-bicubic", "opencv-bicubic"),
     "channels": (None, "rgb", "bgr"),
+    "format": (None, "rgb", "bgr", "nv12"),
     "head": (None, "yolov5", "yolov8", "yolox", "end2end"),
 }
 
@@ -45,6 +46,19 @@ class RawImage(ctypes.Structure):
 
 class RawPicture(ctypes.Structure):
     _fields_ = (("data", c_char_p), ("bytes", c_size_t))
+
+
+class RawFrame(ctypes.Structure):
+    _fields_ = (
+        ("format", c_int),
+        ("memory", c_int),
+        ("width", c_int),
+        ("height", c_int),
+        ("data", c_void_p),
+        ("pitch", c_size_t),
+        ("chroma", c_void_p),
+        ("chroma_pitch", c_size_t),
+    )
 
 
 class RawFinding(ctypes.Structure):
@@ -79,6 +93,7 @@ def library():
     loaded.stoker_image_decode.argtypes = (c_char_p, c_size_t, POINTER(RawImage))
     loaded.stoker_detector_set_limits.argtypes = (c_void_p, c_float, c_float, c_size_t)
     loaded.stoker_vision_run.argtypes = (c_void_p, POINTER(RawPicture), c_size_t, POINTER(RawResult))
+    loaded.stoker_vision_run_frames.argtypes = (c_void_p, POINTER(RawFrame), c_size_t, POINTER(RawResult))
     loaded.stoker_vision_destroy.restype = None
     return loaded
 
@@ -100,15 +115,16 @@ def read_result(raw):
 
 
 class Vision(binding.Handle):
-    """Keywords are the fields of stoker_vision_options, with words for the enums."""
+    """Keywords are the fields of stoker_vision_options, with words for enums; `model` has more of stoker_options."""
 
     destroy = "stoker_vision_destroy"
     load = ""
 
-    def __init__(self, source, device="cpu", precision="default", dims=None, threads=0, **fields):
-        options = Options(
-            ctypes.sizeof(Options), ctypes.pointer(binding.make_options(device, precision, dims, threads))
-        )
+    def __init__(self, source, device="cpu", precision="default", dims=None, threads=0, model=None, **fields):
+        log = self.log = []
+        report = binding.LOG(lambda _, level, line: log.append(binding.text(line)))
+        own = self.options = binding.make_options(device, precision, dims, threads, log=report, **(model or {}))
+        options = Options(ctypes.sizeof(Options), ctypes.pointer(own))
         for name, value in fields.items():
             if name in CHOICES:
                 setattr(options, name, CHOICES[name].index(value))
@@ -122,8 +138,14 @@ class Vision(binding.Handle):
 
     def run(self, *files):
         pictures = (RawPicture * len(files))(*((data, len(data)) for data in files))
-        results = (RawResult * len(files))()
-        binding.check(library().stoker_vision_run(self.handle, pictures, len(files), results))
+        return self.call(library().stoker_vision_run, pictures)
+
+    def run_frames(self, *frames):
+        return self.call(library().stoker_vision_run_frames, (RawFrame * len(frames))(*frames))
+
+    def call(self, function, pictures):
+        results = (RawResult * len(pictures))()
+        binding.check(function(self.handle, pictures, len(pictures), results))
         return [read_result(result) for result in results]
 
 
@@ -139,9 +161,9 @@ class Detector(Vision):
 
 
 def make_model(nodes, shape, constants=None, metadata=None, element=TensorProto.FLOAT, outputs=("y",)):
-    """From "x" to "y". `nodes` are (operator, inputs, output), with a dict of attributes if need be."""
+    """From "x" to "y". `nodes` are (operator, inputs, "outputs"), with a dict of attributes if need be."""
     graph = helper.make_graph(
-        [helper.make_node(kind, inputs, [output], **dict(*rest)) for kind, inputs, output, *rest in nodes],
+        [helper.make_node(kind, inputs, output.split(), **dict(*rest)) for kind, inputs, output, *rest in nodes],
         "test",
         [helper.make_tensor_value_info("x", element, shape)],
         [helper.make_empty_tensor_value_info(name) for name in outputs],
@@ -161,6 +183,22 @@ def detector_giving(output, shape=(1, 3, 64, 96), metadata=None):
         ("Add", ["output", "zero"], "y"),
     ]
     return make_model(nodes, shape, {"output": np.float32(output), "far": np.float32(1e4)}, metadata)
+
+
+def seeing_detector():
+    """A YOLOv8 head on 32 x 64 pixels, each of whose boxes and scores depends on the colours of its own cell."""
+    random = np.random.default_rng(0)
+    nodes, constants = [], {"shape": [0, 7, -1], "range": np.float32([64, 32, 30, 30, 1, 1, 1]).reshape(7, 1)}
+    for stride in (8, 16, 32):
+        constants[f"w{stride}"] = np.float32(random.normal(0, 2 / stride, (7, 3, stride, stride)))
+        nodes.append(("Conv", ["x", f"w{stride}"], f"c{stride}", {"strides": [stride] * 2}))
+        nodes.append(("Reshape", [f"c{stride}", "shape"], f"r{stride}"))
+    nodes += [
+        ("Concat", ["r8", "r16", "r32"], "all", {"axis": 2}),
+        ("Sigmoid", ["all"], "parts"),
+        ("Mul", ["parts", "range"], "y"),
+    ]
+    return make_model(nodes, ("batch", 3, 32, 64), constants)
 
 
 def colour_classifier(metadata=None):

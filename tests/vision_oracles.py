@@ -4,17 +4,18 @@ import cv2
 import numpy as np
 from PIL import Image
 
-FILTERS = {"pillow": Image.BILINEAR, "pillow-bicubic": Image.BICUBIC}
+FILTERS = {
+    "opencv": cv2.INTER_LINEAR,
+    "opencv-bicubic": cv2.INTER_CUBIC,
+    "pillow": Image.BILINEAR,
+    "pillow-bicubic": Image.BICUBIC,
+}
 
 
 def resized(pixels, size, resize):
-    if resize == "opencv":
-        return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR)
-    image = Image.fromarray(pixels)
-    if resize == "pillow-bicubic":
-        # Recent Pillows take the height of a tall picture first, which clips the cubic's overshoot elsewhere.
-        image = image.resize((size[0], image.height), Image.BICUBIC)
-    return np.asarray(image.resize(size, FILTERS[resize]))
+    if resize.startswith("opencv"):
+        return cv2.resize(pixels, size, interpolation=FILTERS[resize])
+    return np.asarray(Image.fromarray(pixels).resize(size, FILTERS[resize]))
 
 
 def placement(size, canvas, fit):

@@ -98,6 +98,14 @@ bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor) {
     return true;
 }
 
+PyObject *native_layout(PyObject *, PyObject *arguments) {
+    const DLTensor *tensor = tensor_in(arguments);
+    if (!tensor) return nullptr;
+    return Py_BuildValue("NiNN", PyLong_FromVoidPtr((void *)((uintptr_t)tensor->data + tensor->byte_offset)),
+                         type_of(tensor->dtype), shape_tuple(tensor->ndim, tensor->shape),
+                         tensor->strides ? shape_tuple(tensor->ndim, tensor->strides) : Py_NewRef(Py_None));
+}
+
 // Outputs
 
 // A block, as lent to one consumer.

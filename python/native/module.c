@@ -105,6 +105,8 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
                                       {"decode", native_decode, METH_VARARGS},
                                       {"load_vision", native_load_vision, METH_VARARGS},
                                       {"set_limits", native_set_limits, METH_VARARGS},
+                                      {"wait_vision", native_wait_vision, METH_VARARGS},
+                                      {"layout", native_layout, METH_O},
                                       {"run_vision", native_run_vision, METH_VARARGS},
                                       {}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "stoker._native", nullptr, -1, functions};

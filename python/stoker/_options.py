@@ -18,7 +18,7 @@ Dims = Mapping[str, int | Sequence[int]]
 Precision = Literal["default", "exact", "fp16"]
 Head = Literal["auto", "yolov5", "yolov8", "yolox", "end2end"]
 Fit = Literal["auto", "letterbox", "corner", "stretch", "crop"]
-Resize = Literal["auto", "opencv", "pillow", "pillow-bicubic"]
+Resize = Literal["auto", "opencv", "pillow", "pillow-bicubic", "opencv-bicubic"]
 Channels = Literal["auto", "rgb", "bgr"]
 Decoder = Literal["auto", "libjpeg", "nvjpeg", "stoker"]
 

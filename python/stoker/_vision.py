@@ -1,14 +1,15 @@
-"""From JPEG bytes to boxes or classes. Results have the fields of the command's JSON."""
+"""From files or frames to boxes or classes. Results have the fields of the command's JSON."""
 
 import threading
 from collections.abc import Iterable, Sequence
-from typing import NotRequired, TypedDict, Unpack
+from typing import Any, NotRequired, TypedDict, Unpack
 
 import numpy as np
 
 from . import _native
-from ._decode import Failure, Jpeg, jpeg_bytes
+from ._decode import Failure, jpeg_bytes
 from ._error import Error
+from ._frames import Format, read_frame
 from ._options import Channels, Decoder, Dims, Fit, Head, Path, Precision, Resize, choice, model_options, path_bytes
 
 Prediction = TypedDict("Prediction", {"class": int, "label": str | None, "score": float})
@@ -60,14 +61,14 @@ def triple(option: str, numbers: float | Sequence[float] | None) -> bytes | None
 
 
 class Vision:
-    """A model joined to everything between JPEG bytes and results. Threads that share it take turns."""
+    """A model joined to everything between pictures and results. Threads that share it take turns."""
 
     def __init__(self, path: Path, options: Options, head: Head | None = None, top: int = 0) -> None:
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"{type(self).__name__}() got an unexpected keyword argument {min(unknown)!r}")
         labels = options.get("labels")
         self._lock = threading.Lock()
-        self._vision, (self.device, self.device_detail) = _native.load_vision(
+        self._vision, (self.device, self.device_detail), self._stream = _native.load_vision(
             head is not None,
             path_bytes(path),
             model_options(
@@ -91,12 +92,41 @@ class Vision:
             top,
         )
 
-    def _run(self, pictures: Iterable[Jpeg]) -> "tuple[_native.Result | str, ...]":
+    def _run(self, pictures: Iterable[Any], kind: Format | None) -> "Sequence[_native.Result | str]":
         if isinstance(pictures, bytes | bytearray | memoryview | str):
             raise TypeError("a list of pictures is needed, even for one: [jpeg_bytes]")
-        files = tuple(map(jpeg_bytes, pictures))
+        if kind is not None:
+            return self._run_frames(pictures, kind)
+        files = tuple(map(file_bytes, pictures))
         with self._lock:
-            return _native.run_vision(self._vision, files)
+            return _native.run_vision(self._vision, files, 0)
+
+    def _run_frames(self, pictures: Iterable[Any], kind: Format) -> "list[_native.Result | str]":
+        number, ordinal = 1 + choice("pixel_format", kind, Format), int(self.device.partition(":")[2] or -1)
+        if len(getattr(pictures, "shape", ())) == (2 if kind == "nv12" else 3):
+            raise TypeError("a list of frames is needed, even for one: [frame]")
+        frames, planes, errors = [], [], []
+        for picture in pictures:
+            try:
+                frame, own = read_frame(picture, kind, ordinal, self._stream)
+            except Error as error:
+                errors.append(str(error))
+            else:
+                errors.append("")
+                frames.append(frame)
+                planes += own
+        with self._lock:
+            for stream in {plane.stream for plane in planes}:
+                if stream is not None and stream != self._stream:
+                    _native.wait_vision(self._vision, stream)
+            results = iter(_native.run_vision(self._vision, tuple(frames), number))
+        return [error or next(results) for error in errors]
+
+
+def file_bytes(picture: object) -> bytes:
+    if len(getattr(picture, "shape", ())) > 1:
+        raise TypeError('a decoded frame needs its pixel_format: "rgb", "bgr" or "nv12"')
+    return jpeg_bytes(picture)
 
 
 def detections(result: "_native.Result") -> Detections:
@@ -136,9 +166,13 @@ class Detector(Vision):
         super().__init__(path, options, head=head or "auto")
         _native.set_limits(self._vision, score, iou, max_detections)
 
-    def detect(self, pictures: Iterable[Jpeg]) -> list[Detections | Failure]:
-        """One result for each JPEG file's bytes, best score first. A bad picture fails its own result alone."""
-        return [{"error": result} if isinstance(result, str) else detections(result) for result in self._run(pictures)]
+    def detect(self, pictures: Iterable[Any], pixel_format: Format | None = None) -> list[Detections | Failure]:
+        """One result for each picture, best score first. A bad picture fails its own result alone.
+
+        A picture is a file's bytes or, with a `pixel_format`, a decoded frame: a NumPy array or a DLPack tensor.
+        """
+        results = self._run(pictures, pixel_format)
+        return [{"error": result} if isinstance(result, str) else detections(result) for result in results]
 
 
 class Classifier(Vision):
@@ -147,6 +181,7 @@ class Classifier(Vision):
     def __init__(self, path: Path, *, top: int = 5, **options: Unpack[Options]) -> None:
         super().__init__(path, options, top=top)
 
-    def classify(self, pictures: Iterable[Jpeg]) -> list[Classes | Failure]:
-        """One result for each JPEG file's bytes, best score first. A bad picture fails its own result alone."""
-        return [{"error": result} if isinstance(result, str) else classes(result) for result in self._run(pictures)]
+    def classify(self, pictures: Iterable[Any], pixel_format: Format | None = None) -> list[Classes | Failure]:
+        """One result for each picture, best score first. It takes what Detector.detect() does."""
+        results = self._run(pictures, pixel_format)
+        return [{"error": result} if isinstance(result, str) else classes(result) for result in results]

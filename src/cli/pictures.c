@@ -77,9 +77,9 @@ static Request default_request(bool detects) {
                      .vision = {sizeof(stoker_vision_options)},
                      .head = {{"yolov5", "yolov8", "yolox", "end2end"}},
                      .fit = {{"letterbox", "corner", "stretch", "crop"}},
-                     .resize = {{"opencv", "pillow", "pillow-bicubic"}},
+                     .resize = {{"opencv", "pillow", "pillow-bicubic", "opencv-bicubic"}},
                      .channels = {{"rgb", "bgr"}},
-                     .decoder = {{"libjpeg", "nvjpeg"}},
+                     .decoder = {{"libjpeg", "nvjpeg", "stoker"}},
                      .score = STOKER_DEFAULT_SCORE,
                      .iou = STOKER_DEFAULT_IOU};
 }
@@ -93,10 +93,10 @@ static Request default_request(bool detects) {
     {"channels", "ORDER", "the model's channel order: rgb or bgr", take_choice, &(request).channels},                  \
     {"fit", "FIT", "letterbox, corner, stretch or crop", take_choice, &(request).fit},                                 \
     {"crop", "PART", "keep this central part of the shorter side, from 0.01 to 1", take_crop, &(request).vision.crop}, \
-    {"resize", "FILTER", "opencv, pillow or pillow-bicubic", take_choice, &(request).resize},                          \
+    {"resize", "FILTER", "opencv, opencv-bicubic, pillow or pillow-bicubic", take_choice, &(request).resize},          \
     {"save", "FILE.stoker", "also write an engine file with the kernels for these options",                            \
      take_engine_path, &(request).engine_path},                                                                        \
-    {"decoder", "NAME", "libjpeg or nvjpeg (default: nvjpeg on a GPU)", take_choice, &(request).decoder}
+    {"decoder", "NAME", "stoker, libjpeg or nvjpeg (default: stoker on a GPU)", take_choice, &(request).decoder}
 // clang-format on
 
 static int load(const Request *request, const CliArguments *arguments, stoker_vision **vision) {
@@ -128,12 +128,16 @@ static int run_request(int argc, char **argv, const CliSyntax *syntax, const Req
     if (request->draw_folder && !*request->draw_folder) return cli_misuse("--draw needs the name of a folder");
 
     Pictures pictures = {};
-    stoker_vision *vision = nullptr;
-    pictures_find(arguments.operands + 1, arguments.operand_count - 1, request->draw_folder, &pictures);
-    int status = request->draw_folder ? pictures_place_drawings(request->draw_folder, &pictures) : EXIT_SUCCESS;
-    if (status == EXIT_SUCCESS) status = load(request, &arguments, &vision);
-    if (status == EXIT_SUCCESS) status = pictures_run(vision, &pictures, request->detects, arguments.model.threads);
-    stoker_vision_destroy(vision);
+    PictureJob job = {.detects = request->detects,
+                      .threads = arguments.model.threads,
+                      .paths = arguments.operands + 1,
+                      .path_count = arguments.operand_count - 1,
+                      .listed = request->draw_folder ? &pictures : nullptr};
+    int status = EXIT_SUCCESS;
+    if (job.listed) status = pictures_place_drawings(job.paths, job.path_count, request->draw_folder, &pictures);
+    if (status == EXIT_SUCCESS) status = load(request, &arguments, &job.vision);
+    if (status == EXIT_SUCCESS) status = pictures_run(&job);
+    stoker_vision_destroy(job.vision);
     pictures_free(&pictures);
     return status;
 }
@@ -155,8 +159,9 @@ int detect_command(int argc, char **argv) {
     };
     const CliSyntax syntax = {
         "detect MODEL PATH... [OPTION]...",
-        "Finds objects in JPEG files, and in the JPEG files below folders. It prints a table on a terminal, and\n"
-        "otherwise a JSON line a picture. By default pictures are prepared as the head's family was trained.",
+        "Finds objects in JPEG, PNG and WebP files. A PATH is a file, a folder to search, or - for a list of paths\n"
+        "on standard input. It prints a table on a terminal, and otherwise a JSON line a picture. By default\n"
+        "pictures are prepared as the head's family was trained.",
         options,
         2,
         INT32_MAX,
@@ -173,8 +178,9 @@ int classify_command(int argc, char **argv) {
     };
     const CliSyntax syntax = {
         "classify MODEL PATH... [OPTION]...",
-        "Classifies JPEG files, and the JPEG files below folders. It prints a table on a terminal, and otherwise\n"
-        "a JSON line a picture. By default pictures are prepared as torchvision does for ImageNet.",
+        "Classifies JPEG, PNG and WebP files. A PATH is a file, a folder to search, or - for a list of paths on\n"
+        "standard input. It prints a table on a terminal, and otherwise a JSON line a picture. By default\n"
+        "pictures are prepared as torchvision does for ImageNet.",
         options,
         2,
         INT32_MAX,

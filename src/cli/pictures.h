@@ -1,9 +1,9 @@
 // The parts of `stoker detect` and `stoker classify`.
 #pragma once
 
-#include "cli.h"
+#include <stdatomic.h>
 
-// pictures_list.c
+#include "cli.h"
 
 typedef struct {
     char *path;
@@ -12,34 +12,69 @@ typedef struct {
     char *drawing;       // where its drawing goes, or null
 } Picture;
 
+void picture_free(const Picture *picture);
+
+// pictures_list.c
+
+// Where pictures go as they are found.
+typedef struct Sink {
+    void (*take)(struct Sink *sink, Picture picture); // and own
+    void (*pause)(struct Sink *sink);                 // may be null; the next picture may be long in coming
+    size_t expected;                                  // how many are known of so far, taken or not
+    atomic_bool stopped;                              // no more are wanted
+} Sink;
+
+// Finds the files that are named, the pictures below the folders that are named, and for "-" those of the paths on
+// standard input. `draw_folder` may be null.
+void pictures_find(char *const *paths, int count, const char *draw_folder, Sink *sink);
+
+// Where the name's ending starts if it is one of these, up to a null, in any case; else null.
+const char *ending_of(const char *name, const char *const *endings);
+extern const char *const JPEG_ENDINGS[];
+// Orders two struct stat by the file that they describe.
+int compare_files(const void *first, const void *second);
+
+// draw_names.c
+
 typedef struct {
+    Sink sink;
     Picture *at;
     size_t count, room;
 } Pictures;
 
-// Lists the files that are named, and the JPEG files below the folders that are named. `draw_folder` may be null.
-void pictures_find(char *const *paths, int count, const char *draw_folder, Pictures *pictures);
-// Gives each picture a `drawing` of its own. It fails if one would replace an input, or any file but a drawing.
-int pictures_place_drawings(const char *draw_folder, Pictures *pictures);
+// Lists all that pictures_find() does, and gives each picture a `drawing` of its own. It fails if one would replace an
+// input, or any file but a drawing. Call pictures_free() even then.
+int pictures_place_drawings(char *const *paths, int path_count, const char *draw_folder, Pictures *pictures);
 void pictures_free(Pictures *pictures);
 
 // pictures_run.c
 
+typedef struct {
+    stoker_vision *vision;
+    bool detects;
+    int threads;
+    char *const *paths;
+    int path_count;
+    Pictures *listed; // null, or the pictures of those paths, which it takes over
+} PictureJob;
+
 // Runs every picture and reports on it. It fails if any picture does.
-int pictures_run(stoker_vision *vision, const Pictures *pictures, bool detects, int threads);
+int pictures_run(const PictureJob *job);
 
 // pictures_report.c
 
-// JSON lines as they come, or on a terminal one table at the end.
+// JSON lines, or on a terminal a table for each page of pictures.
 typedef struct {
     bool detects, on_terminal;
     CliTable table;
-    size_t pictures, failures, by_nvjpeg;
+    size_t pictures, failures;
 } Report;
 
 Report report_open(bool detects);
 void report_result(Report *report, const Picture *picture, const stoker_result *result);
 void report_failure(Report *report, const Picture *picture, const char *error);
+// Shows what has been reported, but for the start of a table unless `all`. False if standard output has failed.
+bool report_flush(Report *report, bool all);
 void report_close(Report *report, double seconds);
 
 // draw.c

@@ -6,33 +6,75 @@
 #include "pictures.h"
 
 Report report_open(bool detects) {
+    static char buffer[1 << 16];
+    (void)setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
     return (Report){detects, isatty(STDOUT_FILENO), {.layout = detects ? "llrrrrr" : "llr"}};
 }
 
-static json_t *rounded(float number, double steps_in_one) {
-    return json_real(round(number * steps_in_one) / steps_in_one);
+// A GPU finds boxes faster than Jansson could print them, so it gets only the strings that need more than quotes.
+
+static void put(const char *text) { (void)fputs_unlocked(text, stdout); }
+
+static void put_text(const char *text) {
+    const char *c = text;
+    while (*c >= ' ' && *c <= '~' && *c != '"' && *c != '\\') c++;
+    if (*c) {
+        json_t *value = cli_json_text(text);
+        (void)json_dumpf(value, stdout, JSON_ENCODE_ANY);
+        json_decref(value);
+        return;
+    }
+    put("\"");
+    put(text);
+    put("\"");
 }
 
-static json_t *finding_json(const stoker_finding *finding, bool with_box) {
-    json_t *object = cli_need(json_pack("{s:i,s:s?,s:o}", "class", finding->class_index, "label", finding->label,
-                                        "score", rounded(finding->score, 1e6)));
-    const float *box = finding->box;
-    if (with_box)
-        json_object_set_new(object, "box",
-                            cli_need(json_pack("[oooo]", rounded(box[0], 100), rounded(box[1], 100),
-                                               rounded(box[2], 100), rounded(box[3], 100))));
-    return object;
+// Rounded to `decimals` places, with no zeros at the end but one after the point.
+static void put_number(const char *before, double number, int decimals) {
+    put(before);
+    double scaled = fabs(number);
+    for (int i = 0; i < decimals; i++) scaled *= 10;
+    if (scaled > 1e18) {
+        printf("%.7g", number);
+        return;
+    }
+    long long digits = llround(scaled);
+    for (; decimals > 1 && digits % 10 == 0; decimals--) digits /= 10;
+    char text[32] = {}, *start = text + sizeof text - 1;
+    for (int i = 0; digits || i <= decimals; i++, digits /= 10) {
+        if (i && i == decimals) *--start = '.';
+        *--start = (char)('0' + (digits % 10));
+    }
+    if (number < 0) *--start = '-';
+    put(start);
+}
+
+static void put_finding(const stoker_finding *finding, bool with_box) {
+    put_number("{\"class\": ", finding->class_index, 0);
+    put(finding->label ? ", \"label\": " : ", \"label\": null");
+    if (finding->label) put_text(finding->label);
+    put_number(", \"score\": ", finding->score, 6);
+    for (int i = 0; with_box && i < 4; i++) put_number(i ? ", " : ", \"box\": [", finding->box[i], 2);
+    put(with_box ? "]}" : "}");
 }
 
 static void print_json(const Report *report, const Picture *picture, const stoker_result *result) {
-    json_t *findings = cli_need(json_array());
-    for (size_t i = 0; i < result->count; i++)
-        json_array_append_new(findings, finding_json(&result->findings[i], report->detects));
-    json_t *line = cli_need(json_pack("{s:o,s:i,s:i,s:o}", "file", cli_json_text(picture->path), "width", result->width,
-                                      "height", result->height, report->detects ? "detections" : "classes", findings));
-    if (result->dropped) json_object_set_new(line, "dropped", json_integer((json_int_t)result->dropped));
-    if (picture->drawing) json_object_set_new(line, "drawing", cli_json_text(picture->drawing));
-    cli_print_json(line);
+    put("{\"file\": ");
+    put_text(picture->path);
+    put_number(", \"width\": ", result->width, 0);
+    put_number(", \"height\": ", result->height, 0);
+    put(report->detects ? ", \"detections\": [" : ", \"classes\": [");
+    for (size_t i = 0; i < result->count; i++) {
+        if (i) put(", ");
+        put_finding(&result->findings[i], report->detects);
+    }
+    put("]");
+    if (result->dropped) put_number(", \"dropped\": ", (double)result->dropped, 0);
+    if (picture->drawing) {
+        put(", \"drawing\": ");
+        put_text(picture->drawing);
+    }
+    put("}\n");
 }
 
 static void start_row(Report *report, const char *file) {
@@ -67,7 +109,6 @@ static void add_rows(Report *report, const Picture *picture, const stoker_result
 
 void report_result(Report *report, const Picture *picture, const stoker_result *result) {
     report->pictures++;
-    report->by_nvjpeg += result->decoder == STOKER_DECODER_NVJPEG;
     if (report->on_terminal)
         add_rows(report, picture, result);
     else
@@ -83,12 +124,16 @@ void report_failure(Report *report, const Picture *picture, const char *error) {
         cli_need(json_pack("{s:o,s:o}", "file", cli_json_text(picture->path), "error", cli_json_text(error))));
 }
 
+bool report_flush(Report *report, bool all) {
+    enum { PAGE_CELLS = 4096 };
+    if (report->table.count > (all ? 0 : PAGE_CELLS)) cli_table_print(&report->table);
+    return fflush(stdout) == 0 && !ferror(stdout);
+}
+
 void report_close(Report *report, double seconds) {
     cli_progress_clear();
-    if (report->table.count) cli_table_print(&report->table);
     if (!report->on_terminal || report->pictures < 2) return;
-    char failures[40] = "", decoder[48] = "";
+    char failures[40] = "";
     if (report->failures) (void)snprintf(failures, sizeof failures, ", %zu failed", report->failures);
-    if (report->by_nvjpeg) (void)snprintf(decoder, sizeof decoder, ", %zu decoded by nvJPEG", report->by_nvjpeg);
-    cli_note("%zu pictures in %.3g s%s%s", report->pictures, seconds, decoder, failures);
+    cli_note("%zu pictures in %.3g s%s", report->pictures, seconds, failures);
 }

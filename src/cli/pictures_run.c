@@ -1,144 +1,280 @@
-// Takes a list of pictures through the model in batches. While one batch runs, a thread reads the files of the next.
-// Batches grow as long as they are quick, so a GPU has work queued and a slow model still reports each picture
-// promptly.
+// Streams pictures through the model in chunks. Three threads pass a ring of them round: one finds and reads files, one
+// runs the model, and one draws and reports. Chunks grow as long as they are quick, so a GPU has work queued and a slow
+// model still reports each picture promptly.
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
-#include <stdio.h>
+#include <semaphore.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "pictures.h"
 
-enum { MAX_BATCH = 512, BATCH_BYTES = 128 << 20, MAX_FILE_BYTES = 512 << 20, MAX_THREADS = 64 };
-static constexpr double QUICK_SECONDS = 0.1;
+enum { MAX_CHUNK = 512, CHUNK_BYTES = 64 << 20, MAX_FILE_BYTES = 512 << 20 };
+enum { MAX_THREADS = 64, READING_THREADS = 4, FILES_A_THREAD = 4 };
+static constexpr double QUICK_MS = 100;
+
+typedef enum { READING, RUNNING, REPORTING, STAGES } Stage;
 
 typedef struct {
-    const Picture *pictures;
-    size_t count;
-    stoker_picture files[MAX_BATCH];
-    const char *problems[MAX_BATCH]; // null for a file that was read
-    stoker_result results[MAX_BATCH];
-    char draw_errors[MAX_BATCH][DRAW_ERROR_BYTES];
-    atomic_size_t next_to_draw;
-} Batch;
+    Picture pictures[MAX_CHUNK];
+    size_t count, expected;
+    bool last, paused; // no chunk follows; or none for a while
 
-static double seconds_now(void) { return cli_now_ms() / 1e3; }
+    // Files lie in `arena` as far as they fit, since fresh memory for each would cost more than reading it does.
+    char *arena;
+    atomic_size_t bytes;
+    stoker_picture files[MAX_CHUNK];
+    char *spilt[MAX_CHUNK];
 
-// Gives null, or what went wrong. The stream may be a pipe, whose size is not known.
-static const char *read_stream(FILE *stream, stoker_picture *file) {
-    struct stat about;
-    if (fstat(fileno(stream), &about) != 0) return strerror(errno);
-    for (size_t expected = (size_t)about.st_size; !feof(stream); expected = 2 * file->bytes) {
-        if (expected > MAX_FILE_BYTES) return "the file is larger than 512 MiB";
-        char *data = cli_need(realloc((void *)file->data, expected + 1));
-        file->data = data;
-        file->bytes += fread(data + file->bytes, 1, expected + 1 - file->bytes, stream);
-        if (ferror(stream)) return strerror(errno);
+    stoker_result results[MAX_CHUNK];
+    stoker_finding *findings;
+    size_t finding_room;
+    char errors[MAX_CHUNK][DRAW_ERROR_BYTES];
+    atomic_size_t next; // to read or to draw
+} Chunk;
+
+typedef struct {
+    Sink sink; // first, so that its functions find the rest
+    const PictureJob *job;
+    size_t threads;
+    atomic_size_t chunk_size;
+    Picture found[MAX_CHUNK]; // and in no chunk yet
+    size_t found_count;
+
+    Chunk chunks[STAGES];
+    sem_t waiting[STAGES]; // chunks that a stage may take
+    size_t turns[STAGES];
+    Report report;
+} Line;
+
+static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+static Chunk *chunk_take(Line *line, Stage stage) {
+    while (sem_wait(&line->waiting[stage]) != 0) {
     }
-    return nullptr;
+    return &line->chunks[line->turns[stage]++ % STAGES];
 }
 
-static const char *read_picture(const Picture *picture, stoker_picture *file) {
-    *file = (stoker_picture){};
-    if (picture->problem) return picture->problem;
-    FILE *stream = fopen(picture->path, "rbe");
-    if (!stream) return strerror(errno);
-    const char *problem = read_stream(stream, file);
-    (void)fclose(stream);
-    if (problem) file->bytes = 0;
-    return problem;
-}
+static void chunk_pass(Line *line, Stage stage) { (void)sem_post(&line->waiting[(stage + 1) % STAGES]); }
 
-// Reads the batch's files, and cuts it short if they are large.
-static void *read_batch(void *context) {
-    Batch *batch = context;
-    size_t read = 0;
-    for (size_t bytes = 0; read < batch->count && bytes < BATCH_BYTES; bytes += batch->files[read++].bytes)
-        batch->problems[read] = read_picture(&batch->pictures[read], &batch->files[read]);
-    batch->count = read;
-    return nullptr;
-}
-
-static void release_files(Batch *batch) {
-    for (size_t i = 0; i < batch->count; i++) free((void *)batch->files[i].data);
-    batch->count = 0;
-}
-
-static void *draw_some(void *context) {
-    Batch *batch = context;
-    for (size_t i = batch->next_to_draw++; i < batch->count; i = batch->next_to_draw++) {
-        batch->draw_errors[i][0] = 0;
-        if (batch->results[i].status == STOKER_OK && batch->pictures[i].drawing)
-            drawing_write(batch->pictures[i].drawing, batch->files[i], &batch->results[i], batch->draw_errors[i]);
-    }
-    return nullptr;
-}
-
-static void draw_batch(Batch *batch, size_t threads) {
-    size_t wanted = 0, started = 0;
-    for (size_t i = 0; i < batch->count; i++) wanted += wanted < threads && batch->pictures[i].drawing;
+// Each thread takes pictures by the chunk's `next`.
+static void share_out(Chunk *chunk, size_t threads, void *(*work)(void *chunk)) {
     pthread_t helpers[MAX_THREADS];
-    batch->next_to_draw = 0;
-    while (started + 1 < wanted && pthread_create(&helpers[started], nullptr, draw_some, batch) == 0) started++;
-    (void)draw_some(batch);
+    size_t started = 0;
+    chunk->next = 0;
+    while (started + 1 < threads && pthread_create(&helpers[started], nullptr, work, chunk) == 0) started++;
+    (void)work(chunk);
     while (started) (void)pthread_join(helpers[--started], nullptr);
 }
 
-static int run_batch(stoker_vision *vision, Batch *batch, size_t threads, Report *report) {
-    CLI_TRY(cli_check(stoker_vision_run(vision, batch->files, batch->count, batch->results)));
-    draw_batch(batch, threads);
-    for (size_t i = 0; i < batch->count; i++) {
-        const char *error = batch->problems[i]         ? batch->problems[i]
-                            : batch->draw_errors[i][0] ? batch->draw_errors[i]
-                                                       : batch->results[i].error;
-        if (error)
-            report_failure(report, &batch->pictures[i], error);
-        else
-            report_result(report, &batch->pictures[i], &batch->results[i]);
+// Reading
+
+// Gives null, or what went wrong. The file may be a pipe, whose size is not known.
+static const char *read_file(Chunk *chunk, size_t i, int descriptor) {
+    struct stat about;
+    if (fstat(descriptor, &about) != 0) return strerror(errno);
+    char *data = nullptr;
+    size_t bytes = 0, room = 0;
+    while (!S_ISREG(about.st_mode) || !bytes || bytes != (size_t)about.st_size) {
+        if (bytes > MAX_FILE_BYTES || about.st_size > MAX_FILE_BYTES) return "the file is larger than 512 MiB";
+        if (bytes == room) {
+            room = room ? 2 * room : (size_t)about.st_size + 1;
+            const size_t start = atomic_fetch_add(&chunk->bytes, room - bytes);
+            const bool fits = S_ISREG(about.st_mode) && !bytes && start + room <= CHUNK_BYTES;
+            char *grown = fits ? chunk->arena + start : cli_need(malloc(room));
+            if (bytes) memcpy(grown, data, bytes);
+            free(chunk->spilt[i]);
+            chunk->spilt[i] = fits ? nullptr : grown;
+            data = grown;
+        }
+        const ssize_t count = read(descriptor, data + bytes, room - bytes);
+        if (count < 0) return strerror(errno);
+        if (!count) break;
+        bytes += (size_t)count;
     }
-    // main() reports a failed write.
-    return fflush(stdout) == 0 && !ferror(stdout) ? EXIT_SUCCESS : EXIT_FAILURE;
+    chunk->files[i] = (stoker_picture){data, bytes};
+    return nullptr;
 }
 
-static size_t drawing_threads(int asked) {
+// It stops early if the files are large.
+static void *read_some(void *context) {
+    Chunk *chunk = context;
+    while (chunk->bytes < CHUNK_BYTES) {
+        const size_t i = chunk->next++;
+        if (i >= chunk->count) break;
+        Picture *picture = &chunk->pictures[i];
+        chunk->files[i] = (stoker_picture){};
+        if (picture->problem) continue;
+        const int descriptor = open(picture->path, O_RDONLY | O_CLOEXEC);
+        picture->problem = descriptor < 0 ? strerror(errno) : read_file(chunk, i, descriptor);
+        if (descriptor >= 0) (void)close(descriptor);
+    }
+    return nullptr;
+}
+
+// Reads the first of the pictures that were found, and passes them on.
+static void send_chunk(Line *line, bool paused, bool last) {
+    Chunk *chunk = chunk_take(line, READING);
+    chunk->count = least(line->found_count, line->chunk_size);
+    memcpy(chunk->pictures, line->found, chunk->count * sizeof(Picture));
+    chunk->bytes = 0;
+    share_out(chunk, least(least(line->threads, READING_THREADS), chunk->count / FILES_A_THREAD), read_some);
+    chunk->count = least(chunk->count, chunk->next);
+    line->found_count -= chunk->count;
+    memmove(line->found, line->found + chunk->count, line->found_count * sizeof(Picture));
+    chunk->expected = line->sink.expected;
+    chunk->paused = paused && !line->found_count;
+    chunk->last = last && !line->found_count;
+    chunk_pass(line, READING);
+}
+
+static void take_picture(Sink *sink, Picture picture) {
+    Line *line = (Line *)sink;
+    line->found[line->found_count++] = picture;
+    while (line->found_count >= line->chunk_size) send_chunk(line, false, false);
+}
+
+static void send_all(Line *line, bool last) {
+    do send_chunk(line, true, last);
+    while (line->found_count);
+}
+
+static void pause_line(Sink *sink) { send_all((Line *)sink, false); }
+
+static void *read_all(void *context) {
+    Line *line = context;
+    Pictures *listed = line->job->listed;
+    if (listed) {
+        line->sink.expected = listed->count;
+        for (size_t i = 0; i < listed->count && !line->sink.stopped; i++) {
+            take_picture(&line->sink, listed->at[i]);
+            listed->at[i] = (Picture){};
+        }
+    } else {
+        pictures_find(line->job->paths, line->job->path_count, nullptr, &line->sink);
+    }
+    send_all(line, true);
+    return nullptr;
+}
+
+// Running
+
+static void release_pictures(Chunk *chunk) {
+    for (size_t i = 0; i < chunk->count; i++) {
+        picture_free(&chunk->pictures[i]);
+        free(chunk->spilt[i]);
+        chunk->spilt[i] = nullptr;
+    }
+    chunk->count = 0;
+}
+
+// The library's own last only until its next run.
+static void keep_results(Chunk *chunk) {
+    size_t total = 1;
+    for (size_t i = 0; i < chunk->count; i++) total += chunk->results[i].count;
+    if (total > chunk->finding_room) {
+        chunk->finding_room = 2 * total;
+        chunk->findings = cli_need(reallocarray(chunk->findings, chunk->finding_room, sizeof *chunk->findings));
+    }
+    for (size_t i = 0, used = 0; i < chunk->count; used += chunk->results[i++].count) {
+        stoker_result *result = &chunk->results[i];
+        const char *error = chunk->pictures[i].problem ? chunk->pictures[i].problem : result->error;
+        chunk->errors[i][0] = 0;
+        if (error)
+            (void)snprintf(chunk->errors[i], DRAW_ERROR_BYTES, "%s", error);
+        else
+            result->findings = memcpy(chunk->findings + used, result->findings, result->count * sizeof(stoker_finding));
+    }
+}
+
+static int run_chunk(Line *line, Chunk *chunk) {
+    const double start = cli_now_ms();
+    CLI_TRY(cli_check(stoker_vision_run(line->job->vision, chunk->files, chunk->count, chunk->results)));
+    keep_results(chunk);
+    const double taken = cli_now_ms() - start;
+    if (taken < QUICK_MS && chunk->count >= line->chunk_size) line->chunk_size = least(2 * chunk->count, MAX_CHUNK);
+    if (taken > 4 * QUICK_MS && line->chunk_size > 1) line->chunk_size /= 2;
+    return EXIT_SUCCESS;
+}
+
+static int run_all(Line *line) {
+    int status = EXIT_SUCCESS;
+    for (bool last = false; !last; chunk_pass(line, RUNNING)) {
+        Chunk *chunk = chunk_take(line, RUNNING);
+        last = chunk->last;
+        if (!line->sink.stopped) status = run_chunk(line, chunk);
+        if (status != EXIT_SUCCESS) line->sink.stopped = true;
+        if (line->sink.stopped) release_pictures(chunk);
+    }
+    return status;
+}
+
+// Reporting
+
+static void *draw_some(void *context) {
+    Chunk *chunk = context;
+    for (size_t i = chunk->next++; i < chunk->count; i = chunk->next++)
+        if (!chunk->errors[i][0])
+            drawing_write(chunk->pictures[i].drawing, chunk->files[i], &chunk->results[i], chunk->errors[i]);
+    return nullptr;
+}
+
+static void *report_all(void *context) {
+    Line *line = context;
+    Report *report = &line->report;
+    for (bool last = false; !last; chunk_pass(line, REPORTING)) {
+        Chunk *chunk = chunk_take(line, REPORTING);
+        last = chunk->last;
+        if (line->job->listed) share_out(chunk, least(line->threads, chunk->count), draw_some);
+        for (size_t i = 0; i < chunk->count; i++) {
+            if (chunk->errors[i][0])
+                report_failure(report, &chunk->pictures[i], chunk->errors[i]);
+            else
+                report_result(report, &chunk->pictures[i], &chunk->results[i]);
+        }
+        if (!report_flush(report, chunk->paused)) line->sink.stopped = true;
+        cli_progress(nullptr, report->detects ? "Detecting" : "Classifying", report->pictures, chunk->expected);
+        release_pictures(chunk);
+    }
+    return nullptr;
+}
+
+static size_t usable_threads(int asked) {
     cpu_set_t cores;
     if (!asked) asked = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : MAX_THREADS;
-    return asked < MAX_THREADS ? (size_t)asked : MAX_THREADS;
+    return least((size_t)asked, MAX_THREADS);
 }
 
-static size_t next_batch_size(size_t size, double seconds) {
-    if (seconds < QUICK_SECONDS) return 2 * size < MAX_BATCH ? 2 * size : MAX_BATCH;
-    return seconds > 4 * QUICK_SECONDS && size > 1 ? size / 2 : size;
-}
-
-int pictures_run(stoker_vision *vision, const Pictures *pictures, bool detects, int threads) {
-    const double start = seconds_now();
-    Batch *batches = cli_need(calloc(2, sizeof *batches));
-    Report report = report_open(detects);
-    int status = EXIT_SUCCESS;
-    size_t done = 0, size = 2;
-    // The first turn runs an empty batch, and the last one reads an empty one.
-    for (size_t turn = 0; done < pictures->count && status == EXIT_SUCCESS; turn++) {
-        Batch *current = &batches[turn % 2], *next = &batches[1 - (turn % 2)];
-        if (pictures->count > 1) cli_progress(nullptr, detects ? "Detecting" : "Classifying", done, pictures->count);
-        done += current->count;
-        next->pictures = pictures->at + done;
-        next->count = pictures->count - done < size ? pictures->count - done : size;
-        pthread_t reader;
-        const bool reads_ahead = pthread_create(&reader, nullptr, read_batch, next) == 0;
-        const double before = seconds_now();
-        status = run_batch(vision, current, drawing_threads(threads), &report);
-        if (current->count) size = next_batch_size(current->count, seconds_now() - before);
-        release_files(current);
-        if (reads_ahead)
-            (void)pthread_join(reader, nullptr);
-        else
-            (void)read_batch(next);
-        if (status != EXIT_SUCCESS) release_files(next);
+int pictures_run(const PictureJob *job) {
+    const double start = cli_now_ms();
+    Line *line = cli_need(calloc(1, sizeof *line));
+    line->sink.take = take_picture;
+    line->sink.pause = pause_line;
+    line->job = job;
+    line->threads = usable_threads(job->threads);
+    // A GPU starts with enough for its largest batch, so that it builds no smaller one on the way there.
+    line->chunk_size = stoker_vision_stream(job->vision) ? MAX_CHUNK : 1;
+    line->report = report_open(job->detects);
+    for (Stage stage = 0; stage < STAGES; stage++) {
+        line->chunks[stage].arena = cli_need(malloc(CHUNK_BYTES));
+        (void)sem_init(&line->waiting[stage], 0, stage == READING ? STAGES : 0);
     }
-    free(batches);
-    report_close(&report, seconds_now() - start);
-    return report.failures ? EXIT_FAILURE : status;
+    pthread_t reader, reporter;
+    (void)cli_need(pthread_create(&reporter, nullptr, report_all, line) == 0 ? line : nullptr);
+    (void)cli_need(pthread_create(&reader, nullptr, read_all, line) == 0 ? line : nullptr);
+    int status = run_all(line);
+    (void)pthread_join(reader, nullptr);
+    (void)pthread_join(reporter, nullptr);
+    report_close(&line->report, (cli_now_ms() - start) / 1e3);
+    // main() reports a failed write.
+    if (line->report.failures || line->sink.stopped) status = EXIT_FAILURE;
+    for (Chunk *chunk = line->chunks; chunk < line->chunks + STAGES; chunk++) {
+        free(chunk->arena);
+        free(chunk->findings);
+    }
+    free(line);
+    return status;
 }

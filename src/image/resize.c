@@ -1,168 +1,89 @@
-// Placement and filter weights. The order of the floating-point operations matters here: it decides the roundings, and
-// with them whether a pixel equals OpenCV's or Pillow's.
+// Placement, and the host's loops over ops/resize.h.
 #include "image/resize.h"
-
-#include <math.h>
 
 #include "base/numbers.h"
 
-static Span span_of(int source, int canvas, double scaled, double ratio) {
-    return (Span){.source = source, .scaled = max64(1, (int64_t)scaled), .end = canvas, .ratio = ratio};
-}
+static_assert(+OPENCV_LINEAR == STOKER_RESIZE_OPENCV && +PILLOW_LINEAR == STOKER_RESIZE_PILLOW &&
+              +PILLOW_CUBIC == STOKER_RESIZE_PILLOW_BICUBIC && +OPENCV_CUBIC == STOKER_RESIZE_OPENCV_BICUBIC);
+
+// One axis of a picture.
+typedef struct {
+    double scaled; // its extent after resizing
+    double start;  // where that begins on the canvas
+    double ratio;  // canvas pixels to a picture's pixel
+} Place;
 
 // YOLOX truncates the size. Ultralytics rounds it, and gives an odd pixel of padding to the far side.
-static void place_whole(const Canvas *canvas, const int upright[2], Span spans[2]) {
-    const double ratio = fmin((double)canvas->size[0] / upright[0], (double)canvas->size[1] / upright[1]);
-    const bool centred = canvas->fit == STOKER_FIT_LETTERBOX;
-    for (int axis = 0; axis < 2; axis++) {
-        const double scaled = upright[axis] * ratio;
-        spans[axis] = span_of(upright[axis], canvas->size[axis], centred ? rint(scaled) : scaled, ratio);
-        if (centred) spans[axis].start = (canvas->size[axis] - spans[axis].scaled) / 2;
-    }
+static Place place_whole(const Canvas *canvas, const int size[2], int axis) {
+    const double ratio = fmin((double)canvas->size[0] / size[0], (double)canvas->size[1] / size[1]);
+    if (canvas->fit == STOKER_FIT_CORNER) return (Place){fmax(floor(size[axis] * ratio), 1), 0, ratio};
+    const double scaled = fmax(rint(size[axis] * ratio), 1);
+    return (Place){scaled, floor((canvas->size[axis] - scaled) / 2), ratio};
 }
 
 // As torchvision's Resize and CenterCrop: the tighter side gets its size, and the other follows, truncated.
-static void place_centre(const Canvas *canvas, const int upright[2], Span spans[2]) {
+static Place place_centre(const Canvas *canvas, const int size[2], int axis) {
     const double wanted[] = {floor(canvas->size[0] / canvas->crop), floor(canvas->size[1] / canvas->crop)};
-    const int tight = wanted[AXIS_X] * upright[AXIS_Y] >= wanted[AXIS_Y] * upright[AXIS_X] ? AXIS_X : AXIS_Y;
+    const int tight = wanted[AXIS_X] * size[AXIS_Y] >= wanted[AXIS_Y] * size[AXIS_X] ? AXIS_X : AXIS_Y;
+    const double scaled = floor(wanted[tight] * size[axis] / size[tight]);
+    return (Place){scaled, -rint((scaled - canvas->size[axis]) / 2), scaled / size[axis]};
+}
+
+static Place place_along(const Canvas *canvas, const int size[2], int axis) {
+    if (canvas->fit == STOKER_FIT_STRETCH)
+        return (Place){canvas->size[axis], 0, (double)canvas->size[axis] / size[axis]};
+    return (canvas->fit == STOKER_FIT_CROP ? place_centre : place_whole)(canvas, size, axis);
+}
+
+static size_t most_taps(Filter filter, const Span *span) {
+    const double width = is_pillows(filter) ? fmax(span->source / (double)span->scaled, 1) : 1;
+    return (size_t)ceil(2 * radius_of(filter) * width) + 1;
+}
+
+void canvas_place(const Canvas *canvas, const int size[2], Sampling *sampling, size_t *words, WayBack back[2]) {
     for (int axis = 0; axis < 2; axis++) {
-        const double scaled = floor(wanted[tight] * upright[axis] / upright[tight]);
-        spans[axis] = span_of(upright[axis], canvas->size[axis], scaled, scaled / upright[axis]);
-        spans[axis].start = -(int64_t)rint((scaled - canvas->size[axis]) / 2);
+        const Place place = place_along(canvas, size, axis);
+        Span *span = axis == AXIS_X ? &sampling->x : &sampling->y;
+        *span = (Span){.scaled = (int64_t)place.scaled,
+                       .start = (int64_t)place.start,
+                       .source = size[axis],
+                       .first = (int)fmax(place.start, 0),
+                       .end = (int)fmin(place.start + place.scaled, canvas->size[axis]),
+                       .taps = (int)*words};
+        *words += (size_t)(span->end - span->first) * (TAPS_WEIGHTS + most_taps((Filter)canvas->resize, span));
+        back[axis] = (WayBack){(float)place.start, (float)place.ratio, (float)size[axis]};
     }
+    // Pillow 13 starts with the height if that loses over twice as many pixels as the width.
+    const int64_t lost_rows = size[AXIS_Y] - sampling->y.scaled, lost_columns = size[AXIS_X] - sampling->x.scaled;
+    sampling->y_first = lost_rows > 0 && lost_rows > 2 * lost_columns;
 }
 
-void canvas_place(const Canvas *canvas, const int upright[2], Span spans[2]) {
-    if (canvas->fit == STOKER_FIT_CROP) {
-        place_centre(canvas, upright, spans);
-    } else if (canvas->fit == STOKER_FIT_STRETCH) {
-        for (int axis = 0; axis < 2; axis++) {
-            const int size = canvas->size[axis];
-            spans[axis] = span_of(upright[axis], size, size, (double)size / upright[axis]);
-        }
-    } else {
-        place_whole(canvas, upright, spans);
-    }
-    for (Span *span = spans; span < spans + 2; span++) {
-        span->first = (int)max64(span->start, 0);
-        span->end = (int)min64(span->start + span->scaled, span->end);
-    }
-}
-
-static int opencv_taps(const Span *span, int64_t position, int *first, int32_t *weights) {
-    const double reduction = 1 / ((double)span->scaled / span->source);
-    const float centre = (float)((((double)position + 0.5) * reduction) - 0.5);
-    const float fraction = centre - floorf(centre), unit = 1 << OPENCV_WEIGHT_BITS;
-    *first = (int)floorf(centre);
-    weights[0] = (int32_t)rintf((1 - fraction) * unit);
-    weights[1] = (int32_t)rintf(fraction * unit);
-    return 2;
-}
-
-static double radius_of(stoker_resize resize) { return resize == STOKER_RESIZE_PILLOW_BICUBIC ? 2 : 1; }
-
-// A triangle, or Keys' cubic with a = -1/2.
-static double filter_at(stoker_resize resize, double distance) {
-    const double x = fabs(distance);
-    if (x >= radius_of(resize)) return 0;
-    if (resize == STOKER_RESIZE_PILLOW) return 1 - x;
-    return x < 1 ? (((1.5 * x) - 2.5) * x * x) + 1 : -0.5 * (((((x - 5) * x) + 8) * x) - 4);
-}
-
-static int pillow_taps(stoker_resize resize, const Span *span, int64_t position, int *first, int32_t *weights) {
-    const double reduction = span->source / (double)span->scaled, width = fmax(reduction, 1);
-    const double centre = ((double)position + 0.5) * reduction, reach = radius_of(resize) * width;
-    *first = (int)fmax(centre - reach + 0.5, 0);
-    const int count = (int)fmin(centre + reach + 0.5, span->source) - *first;
-    const double offset = *first - centre + 0.5;
-    double total = 0;
-    for (int i = 0; i < count; i++) total += filter_at(resize, (offset + i) / width);
-    for (int i = 0; i < count; i++)
-        weights[i] = (int32_t)lround(filter_at(resize, (offset + i) / width) / total * (1 << PILLOW_WEIGHT_BITS));
-    return count;
-}
-
-int resize_tap_bound(stoker_resize resize, double reduction) {
-    return resize == STOKER_RESIZE_OPENCV ? 2 : (int)ceil(2 * radius_of(resize) * fmax(reduction, 1)) + 1;
-}
-
-int resize_taps(stoker_resize resize, const Span *span, int position, int *first, int32_t *weights) {
-    if (resize == STOKER_RESIZE_OPENCV) return opencv_taps(span, position - span->start, first, weights);
-    return pillow_taps(resize, span, position - span->start, first, weights);
-}
-
-// The taps of each visible position of a span: its first pixel, its count, and then room for `bound` weights.
 typedef struct {
-    int32_t *at;
-    int positions, bound;
-} TapList;
+    const Canvas *canvas;
+    const Sampling *sampling;
+    const int32_t *table;
+    int32_t *pixels;
+} Filling;
 
-enum { LIST_FIRST, LIST_COUNT, LIST_WEIGHTS };
-
-static int32_t *taps_of(const TapList *list, int position) {
-    return list->at + ((ptrdiff_t)position * (LIST_WEIGHTS + list->bound));
+static void fill_row_with(Filter filter, const Filling *filling, int y) {
+    const int width = filling->canvas->size[AXIS_X];
+    const Sampling sampling = *filling->sampling; // which the stores cannot change
+    int32_t *row = filling->pixels + ((ptrdiff_t)y * width);
+    for (int x = 0; x < width; x++) row[x] = canvas_pixel(filter, &sampling, x, y, filling->table);
 }
 
-static void blend(const int32_t *taps, const uint8_t *pixel, ptrdiff_t step, uint8_t *result) {
-    constexpr int32_t half = 1 << (PILLOW_WEIGHT_BITS - 1);
-    int32_t sums[] = {half, half, half};
-    for (int i = 0; i < taps[LIST_COUNT]; i++) {
-        const int32_t weight = taps[LIST_WEIGHTS + i];
-        sums[0] += weight * pixel[i * step];
-        sums[1] += weight * pixel[(i * step) + 1];
-        sums[2] += weight * pixel[(i * step) + 2];
-    }
-    for (int channel = 0; channel < 3; channel++)
-        result[channel] = (uint8_t)min64(max64(sums[channel] >> PILLOW_WEIGHT_BITS, 0), UINT8_MAX);
-}
-
-// `lines` has room for every line of the picture, resized along x alone.
-static void blend_both_ways(const Raster *raster, const TapList lists[2], uint8_t *lines, uint8_t *result) {
-    const int width = lists[AXIS_X].positions, height = lists[AXIS_Y].positions;
-    const ptrdiff_t pitch = (ptrdiff_t)3 * width;
-    const ptrdiff_t step = raster_offset(raster, AXIS_X, 1) - raster_offset(raster, AXIS_X, 0);
-    const int32_t *last = taps_of(&lists[AXIS_Y], height - 1);
-    for (int y = lists[AXIS_Y].at[LIST_FIRST]; y < last[LIST_FIRST] + last[LIST_COUNT]; y++) {
-        const uint8_t *line = raster->data + raster_offset(raster, AXIS_Y, y);
-        uint8_t *pixel = lines + (y * pitch);
-        for (int x = 0; x < width; x++, pixel += 3) {
-            const int32_t *taps = taps_of(&lists[AXIS_X], x);
-            blend(taps, line + raster_offset(raster, AXIS_X, taps[LIST_FIRST]), step, pixel);
-        }
-    }
-    for (int y = 0; y < height; y++) {
-        const int32_t *taps = taps_of(&lists[AXIS_Y], y);
-        for (ptrdiff_t x = 0; x < pitch; x += 3, result += 3)
-            blend(taps, lines + (taps[LIST_FIRST] * pitch) + x, pitch, result);
+// Each filter gets loops of its own.
+[[gnu::flatten]] static void fill_row(void *context, size_t y, int) {
+    const Filling *filling = context;
+    switch ((Filter)filling->canvas->resize) {
+    case OPENCV_LINEAR: fill_row_with(OPENCV_LINEAR, filling, (int)y); break;
+    case OPENCV_CUBIC: fill_row_with(OPENCV_CUBIC, filling, (int)y); break;
+    default: fill_row_with(PILLOW_LINEAR, filling, (int)y); // Pillow's two differ only in their taps
     }
 }
 
-Status resize_on_host(stoker_resize resize, Raster *raster, Span spans[2], Scratch *memory) {
-    TapList lists[2];
-    size_t words[2];
-    for (int axis = 0; axis < 2; axis++) {
-        const Span *span = &spans[axis];
-        const int bound = resize_tap_bound(resize, span->source / (double)span->scaled);
-        lists[axis] = (TapList){.positions = span->end - span->first, .bound = bound};
-        words[axis] = (size_t)lists[axis].positions * (size_t)(LIST_WEIGHTS + bound);
-    }
-    const int size[] = {lists[AXIS_X].positions, lists[AXIS_Y].positions};
-    const size_t pitch = (size_t)3 * (size_t)size[AXIS_X], line_bytes = pitch * (size_t)spans[AXIS_Y].source;
-    const size_t list_bytes = (words[AXIS_X] + words[AXIS_Y]) * sizeof(int32_t);
-    TRY(scratch_reserve(memory, list_bytes + line_bytes + (pitch * (size_t)size[AXIS_Y]), 1));
-    lists[AXIS_X].at = memory->at;
-    lists[AXIS_Y].at = lists[AXIS_X].at + words[AXIS_X];
-    for (int axis = 0; axis < 2; axis++) {
-        Span *span = &spans[axis];
-        for (int i = 0; i < size[axis]; i++) {
-            int32_t *taps = taps_of(&lists[axis], i);
-            taps[LIST_COUNT] = resize_taps(resize, span, span->first + i, &taps[LIST_FIRST], &taps[LIST_WEIGHTS]);
-        }
-        span->scaled = span->source = size[axis];
-        span->start = span->first;
-    }
-    uint8_t *lines = (uint8_t *)memory->at + list_bytes;
-    blend_both_ways(raster, lists, lines, lines + line_bytes);
-    *raster = raster_rgb(lines + line_bytes, size, 1);
-    return STOKER_OK;
+void canvas_fill(const Canvas *canvas, const Sampling *sampling, Workers *workers, int32_t *table, int32_t *pixels) {
+    for (int x = 0; x < canvas->size[AXIS_X]; x++) write_taps((Filter)canvas->resize, sampling->x, x, table);
+    for (int y = 0; y < canvas->size[AXIS_Y]; y++) write_taps((Filter)canvas->resize, sampling->y, y, table);
+    workers_run(workers, (size_t)canvas->size[AXIS_Y], fill_row, &(Filling){canvas, sampling, table, pixels});
 }

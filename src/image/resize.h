@@ -1,18 +1,9 @@
-// Where a picture goes on a model's input, and which of its pixels make each pixel there, with the rounding of the
-// libraries that models are trained with.
+// Where a picture goes on a model's input, with the rounding of the code that models are trained with.
 #pragma once
 
+#include "base/workers.h"
 #include "image/raster.h"
 #include "ops/resize.h"
-
-// One axis of an upright picture on the canvas.
-typedef struct {
-    int source;     // the picture's extent
-    int64_t scaled; // its extent after resizing
-    int64_t start;  // where that begins on the canvas; negative when it is cropped
-    int first, end; // the part of the canvas that it covers
-    double ratio;   // canvas pixels to a picture's pixel, as the model's own code maps boxes back
-} Span;
 
 typedef struct {
     stoker_fit fit;
@@ -21,15 +12,18 @@ typedef struct {
     int size[2];
 } Canvas;
 
-void canvas_place(const Canvas *canvas, const int upright[2], Span spans[2]);
+// One axis of the way back from the canvas to the picture, as the model's own code maps boxes.
+typedef struct {
+    float start, ratio, size;
+} WayBack;
 
-// The most taps that a position has when `reduction` pixels become one.
-int resize_tap_bound(stoker_resize resize, double reduction);
+static inline float way_back(WayBack way, float position) {
+    const float mapped = (position - way.start) / way.ratio;
+    return mapped < 0 ? 0 : mapped > way.size ? way.size : mapped;
+}
 
-// The taps of a canvas position that the span covers: their weights, their count, and in `*first` the picture's
-// position of the first one. OpenCV's may lie one pixel outside the picture, where its edge repeats.
-int resize_taps(stoker_resize resize, const Span *span, int position, int *first, int32_t *weights);
+// Fills all of `sampling` but its frame. Its taps start at `*words` in the table, and that moves past them.
+void canvas_place(const Canvas *canvas, const int size[2], Sampling *sampling, size_t *words, WayBack back[2]);
 
-// Applies one of Pillow's filters on the host, at a cost in proportion to the picture. `raster`, RGB in host memory,
-// becomes the visible part of the resized picture, upright and in `memory`; `spans` then place it pixel for pixel.
-Status resize_on_host(stoker_resize resize, Raster *raster, Span spans[2], Scratch *memory);
+// Writes a picture's taps into `table`, and then its pixels on the canvas, all in host memory.
+void canvas_fill(const Canvas *canvas, const Sampling *sampling, Workers *workers, int32_t *table, int32_t *pixels);

@@ -5,14 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "graph/operators/rules.h"
 #include "passes/passes.h"
+#include "passes/rows.h"
 
-const char *const VISION_INPUT_NAMES[INPUT_COUNT] = {"picture", "sampling", "mapping", "score", "iou"};
+const char *const VISION_INPUT_NAMES[INPUT_COUNT] = {"canvas", "score", "iou"};
 
 enum { DEFAULT_DETECTOR_SIDE = 640, DEFAULT_CLASSIFIER_SIDE = 224 };
-// The graph pays for its tap bound on every picture. A GPU hardly notices, so there it reaches to full HD and beyond;
-// on the CPU, resize_on_host() is the faster way to any reduction.
-enum { GPU_MAX_REDUCTION = 5, CPU_MAX_REDUCTION = 1 };
+// A batch that the user leaves open has about this many pixels, which fills a GPU.
+enum { BATCH_PIXELS = 16 << 20, MAX_OPEN_BATCH = 64, MAX_BATCH = 4096 };
 
 const char *graph_property(const Graph *graph, const char *key) {
     for (size_t i = 0; i < graph->metadata.count; i++)
@@ -20,9 +21,9 @@ const char *graph_property(const Graph *graph, const char *key) {
     return nullptr;
 }
 
-Value *vision_input(Graph *graph, int input, Type type, int rank, int64_t extent) {
+Value *vision_input(Graph *graph, int input, Type type, int rank, const Ex *dims) {
     Value *value = graph_value(graph, VISION_INPUT_NAMES[input]);
-    value_set_shape(graph, value, type, rank, &extent);
+    rule_output(value, type, rank, dims);
     PUSH(graph->pool, graph->inputs, value);
     return value;
 }
@@ -65,36 +66,64 @@ static int64_t default_side(const Graph *graph, const Assembly *assembly, int ax
     return assembly->detects ? DEFAULT_DETECTOR_SIDE : DEFAULT_CLASSIFIER_SIDE;
 }
 
-static Status apply_dim(const stoker_dim *dim, const Value *value, int64_t *dims) {
+// `*range` becomes `dim` if that is of the batch.
+static Status apply_dim(const stoker_dim *dim, const Value *value, int64_t *dims, const stoker_dim **range) {
     bool found = false;
     for (int i = 0; dim->name && i < value->rank; i++) {
         if (value->dims[i]->op != EX_SYMBOL || strcmp(value->dims[i]->name, dim->name) != 0) continue;
         found = true;
-        if (i > 0) dims[i] = dim->opt;
-        if (i == 0 && dim->min > 1)
-            return FAIL(STOKER_UNSUPPORTED, "the batch '%s' must allow 1: pictures run one by one", dim->name);
+        if (i > 0)
+            dims[i] = dim->opt;
+        else
+            *range = dim;
     }
     if (found) return STOKER_OK;
     return FAIL(STOKER_INVALID, "the model has no free dimension named '%s'", dim->name ? dim->name : "");
 }
 
+// `range` is the user's, or null.
+static Batching open_batching(const Assembly *assembly, const stoker_dim *range) {
+    if (range && range->opt > 1) return (Batching){1, range->opt, true};
+    const int64_t pixels = (int64_t)assembly->canvas.size[AXIS_X] * assembly->canvas.size[AXIS_Y];
+    int64_t most = assembly->gpu ? MAX_OPEN_BATCH : 1;
+    while (most > 1 && most * pixels > BATCH_PIXELS) most /= 2;
+    return (Batching){1, range ? max64(min64(most, range->max), 1) : most};
+}
+
+// The batch stays free only if pictures may share a run.
+static Status bind_batch(Graph *graph, Assembly *assembly, Value *input, const stoker_dim *range) {
+    Batching *batching = &assembly->batching;
+    int64_t fixed;
+    *batching = ex_known(input->dims[0], &fixed) ? (Batching){fixed, fixed} : open_batching(assembly, range);
+    if (batching->most < 1 || batching->most > MAX_BATCH)
+        return FAIL(STOKER_UNSUPPORTED, "the batch must be from 1 to %d", MAX_BATCH);
+    if (batching->most > 1) {
+        TRY(graph_simplify(graph));
+        const char *mixes = graph_mixes_rows(graph);
+        if (mixes) batching->mixes = pool_format(assembly->pool, "%s", mixes);
+    }
+    if (batching->mixes) batching->most = batching->least;
+    if (batching->least == batching->most) input->dims[0] = ex_integer(graph->exprs, batching->most);
+    assembly->rows = input->dims[0];
+    return graph_simplify(graph);
+}
+
 static Status bind_input(Graph *graph, Assembly *assembly, const PictureInput *input) {
     const int y = input->channels_last ? 1 : 2, x = y + 1, channel = input->channels_last ? 3 : 1;
-    int64_t dims[MAX_RANK] = {1};
+    int64_t dims[MAX_RANK] = {};
     dims[channel] = input->channels;
-    if (ex_known(input->value->dims[0], &dims[0]) && dims[0] < 1) return FAIL(STOKER_INVALID, "the batch is empty");
     if (!ex_known(input->value->dims[y], &dims[y])) dims[y] = default_side(graph, assembly, AXIS_Y);
     if (!ex_known(input->value->dims[x], &dims[x])) dims[x] = default_side(graph, assembly, AXIS_X);
     const stoker_options *model = assembly->options.model;
-    for (size_t i = 0; model && i < model->dim_count; i++) TRY(apply_dim(&model->dims[i], input->value, dims));
+    const stoker_dim *range = nullptr;
+    for (size_t i = 0; model && i < model->dim_count; i++) TRY(apply_dim(&model->dims[i], input->value, dims, &range));
     if (dims[channel] != input->channels) return FAIL(STOKER_UNSUPPORTED, "a free channel count can only be 3");
     if (min64(dims[x], dims[y]) < 1 || max64(dims[x], dims[y]) > MAX_CANVAS_SIDE)
         return FAIL(STOKER_UNSUPPORTED, "the input's height and width must be from 1 to %d", MAX_CANVAS_SIDE);
-    assembly->batch = dims[0];
     assembly->canvas.size[AXIS_X] = (int)dims[x];
     assembly->canvas.size[AXIS_Y] = (int)dims[y];
-    value_set_shape(graph, input->value, input->value->type, 4, dims);
-    return graph_simplify(graph);
+    for (int i = 1; i < 4; i++) input->value->dims[i] = ex_integer(graph->exprs, dims[i]);
+    return bind_batch(graph, assembly, input->value, range);
 }
 
 // How a family of models was trained.
@@ -149,15 +178,6 @@ static Convention with_options(Convention chosen, const stoker_vision_options *o
     return chosen;
 }
 
-static void choose_sampling(Assembly *assembly) {
-    const Canvas *canvas = &assembly->canvas;
-    assembly->max_reduction = assembly->gpu ? GPU_MAX_REDUCTION : CPU_MAX_REDUCTION;
-    const int taps = resize_tap_bound(canvas->resize, assembly->max_reduction);
-    const int lines =
-        canvas->resize == STOKER_RESIZE_OPENCV ? 0 : (assembly->max_reduction * canvas->size[AXIS_Y]) + taps;
-    assembly->sampling = (SamplingShape){{canvas->size[AXIS_X], canvas->size[AXIS_Y]}, taps, lines, assembly->gpu};
-}
-
 static void describe_normalisation(Graph *graph, Node *node, const PictureInput *input, const Convention *chosen) {
     const bool bgr = chosen->channels == STOKER_CHANNELS_BGR;
     const int64_t channels[] = {input->channels == 1 ? CHANNEL_GREY : bgr ? 2 : 0, 1, bgr ? 0 : 2};
@@ -169,19 +189,17 @@ static void describe_normalisation(Graph *graph, Node *node, const PictureInput 
     node_set_integers(graph, node, "channels_last", 1, &(int64_t){input->channels_last});
 }
 
-// The model's input becomes the output of new nodes, which go first. A fixed batch is filled with the one picture.
-static void prepend_picture(Graph *graph, const Assembly *assembly, const PictureInput *input, Value *const *sources,
-                            const Convention *chosen) {
-    const typeof(graph->nodes) rest = graph->nodes;
-    graph->nodes = (typeof(graph->nodes)){};
-    Node *sample = graph_append(graph, "stoker", "SamplePicture", 2, sources, 1);
-    sampling_describe(graph, sample, &assembly->sampling);
-    Node *normalise = graph_append(graph, "stoker", "NormalisePixels", 1, sample->outputs.at, 1);
+// The model's input becomes the output of a new node, which goes first.
+static void prepend_canvas(Graph *graph, const PictureInput *input, const Convention *chosen) {
+    const Ex *dims = input->value->dims;
+    const int y = input->channels_last ? 1 : 2;
+    Value *canvas = vision_input(graph, INPUT_CANVAS, STOKER_INT32, 3, (Ex[]){dims[0], dims[y], dims[y + 1]});
+    const Nodes rest = graph->nodes;
+    graph->nodes = (Nodes){};
+    Node *normalise = graph_append(graph, "stoker", "NormalisePixels", 1, &canvas, 0);
     describe_normalisation(graph, normalise, input, chosen);
-    Value *shape = graph_constant(graph, STOKER_INT64, 1, &(int64_t){4}, (int64_t[]){assembly->batch, 1, 1, 1});
-    Node *repeat = graph_append(graph, "", "Expand", 2, (Value *[]){normalise->outputs.at[0], shape}, 0);
-    PUSH(graph->pool, repeat->outputs, input->value);
-    input->value->producer = repeat;
+    PUSH(graph->pool, normalise->outputs, input->value);
+    input->value->producer = normalise;
     for (size_t i = 0; i < rest.count; i++) PUSH(graph->pool, graph->nodes, rest.at[i]);
 }
 
@@ -212,11 +230,6 @@ Status assemble(Graph *graph, const Device *device, void *context) {
     assembly->canvas.fit = chosen.fit;
     assembly->canvas.crop = chosen.crop;
     assembly->canvas.resize = chosen.resize;
-    choose_sampling(assembly);
-    Value *sources[] = {
-        vision_input(graph, INPUT_PICTURE, STOKER_UINT8, 1, MAX_PICTURE_BYTES),
-        vision_input(graph, INPUT_SAMPLING, STOKER_INT32, 1, sampling_start(&assembly->sampling, TABLE_COUNT, 0, 0))};
-    sources[0]->bounded = true;
-    prepend_picture(graph, assembly, &input, sources, &chosen);
+    prepend_canvas(graph, &input, &chosen);
     return STOKER_OK;
 }

@@ -1,5 +1,5 @@
-// Joins the picture operators to a file's graph. The model that results takes the inputs below, and gives either
-// ListDetections' rows, or the best scores (float[top]) and their classes (int64[top]).
+// Joins the picture operators to a file's graph. The model that results has the inputs and outputs below, with a row
+// for each picture of a batch.
 #pragma once
 
 #include "graph/operators/vision.h"
@@ -7,9 +7,22 @@
 #include "session/model.h"
 #include "vision/labels.h"
 
-// A classifier has the first two.
-enum { INPUT_PICTURE, INPUT_SAMPLING, INPUT_MAPPING, INPUT_SCORE, INPUT_IOU, INPUT_COUNT };
+// A classifier has only the canvas, int32[height, width] a picture.
+enum { INPUT_CANVAS, INPUT_SCORE, INPUT_IOU, INPUT_COUNT };
 extern const char *const VISION_INPUT_NAMES[INPUT_COUNT];
+
+// A classifier's outputs: float[top] and int64[top].
+enum { OUTPUT_SCORES, OUTPUT_CLASSES };
+// A detector's: the first of ListDetections' rows, how many there are (int32), and, unless those were all, all rows.
+// The last stays on the GPU, as few pictures need it.
+enum { OUTPUT_FIRST_ROWS, OUTPUT_COUNT, OUTPUT_ALL_ROWS, MAX_OUTPUTS };
+
+// How many pictures the model takes at once.
+typedef struct {
+    int64_t least, most; // rows of a run
+    bool asked;          // the user named `most`
+    const char *mixes;   // null, or why the rows of a run must all hold the same picture
+} Batching;
 
 typedef struct {
     // Given
@@ -19,13 +32,12 @@ typedef struct {
 
     // Found
     bool gpu;
-    int64_t batch; // 1, unless the file fixes another
+    Batching batching;
+    Ex rows; // the graph's first dimension
     stoker_head head;
     size_t classes; // 0 when the output does not say
     Labels labels;
     Canvas canvas;
-    SamplingShape sampling;
-    int max_reduction; // an antialiased resize by more than this needs more taps than the graph has
 } Assembly;
 
 // Its context is an Assembly.
@@ -38,4 +50,4 @@ Status append_classification(Graph *graph, Assembly *assembly);
 // Null when the file has no such property.
 const char *graph_property(const Graph *graph, const char *key);
 // Adds one of the inputs above to the graph.
-Value *vision_input(Graph *graph, int input, Type type, int rank, int64_t extent);
+Value *vision_input(Graph *graph, int input, Type type, int rank, const Ex *dims);

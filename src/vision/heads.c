@@ -45,12 +45,19 @@ static stoker_head infer_head(const Canvas *canvas, const int64_t *dims) {
     return !v5 && head_fits(STOKER_HEAD_END2END, canvas, dims) ? STOKER_HEAD_END2END : STOKER_HEAD_AUTO;
 }
 
+// Whether the value has a row a picture and its other extents are known. `dims` gets the shape for one picture.
+static bool row_shape(const Assembly *assembly, const Value *value, int64_t *dims) {
+    bool known = value->rank > 0 && value->dims[0] == assembly->rows;
+    dims[0] = 1;
+    for (int i = 1; known && i < value->rank; i++) known = ex_known(value->dims[i], &dims[i]);
+    return known;
+}
+
 static Status choose_head(Graph *graph, Assembly *assembly, const Value *output, int64_t *dims) {
     const Canvas *canvas = &assembly->canvas;
     const char *found = pool_format(graph->pool, "the output '%s' is %s for an input of %d x %d", output->name,
                                     value_text(graph->pool, output), canvas->size[AXIS_X], canvas->size[AXIS_Y]);
-    const bool usable = output->rank == 3 && type_is_real(output->type) && value_known_shape(output, dims) &&
-                        dims[0] == assembly->batch;
+    const bool usable = output->rank == 3 && type_is_real(output->type) && row_shape(assembly, output, dims);
     const stoker_head asked = assembly->options.head;
     assembly->head = asked || !usable ? asked : infer_head(canvas, dims);
     if (usable && assembly->head && head_fits(assembly->head, canvas, dims)) return STOKER_OK;
@@ -101,25 +108,16 @@ static Status check_one_output(const Graph *graph) {
                 graph->outputs.count);
 }
 
-static Value *integer_list(Graph *graph, int64_t only) {
-    return graph_constant(graph, STOKER_INT64, 1, &(int64_t){1}, &only);
-}
-
-// The rows of a fixed batch all hold the same picture.
-static Value *first_row(Graph *graph, const Assembly *assembly, Value *output) {
-    if (assembly->batch == 1) return output;
-    return graph_append(graph, "", "Gather", 2, (Value *[]){output, integer_list(graph, 0)}, 1)->outputs.at[0];
-}
-
 static Value *append_with_integer(Graph *graph, const char *type, Value *input, const char *name, int64_t integer) {
     Node *node = graph_append(graph, "", type, 1, &input, 1);
     node_set_integers(graph, node, name, 1, &integer);
     return node->outputs.at[0];
 }
 
-// Of one picture, as Suppress takes them.
+// As Suppress takes them.
 typedef struct {
     Value *boxes, *scores, *classes;
+    int64_t count; // of one picture
 } Candidates;
 
 static Status decode_output(Graph *graph, Assembly *assembly, Candidates *candidates) {
@@ -131,7 +129,7 @@ static Status decode_output(Graph *graph, Assembly *assembly, Candidates *candid
     if (head != STOKER_HEAD_END2END)
         assembly->classes = (size_t)(head == STOKER_HEAD_YOLOV8 ? dims[1] - 4 : dims[2] - 5);
 
-    Node *decode = graph_append(graph, "stoker", "DecodeHead", 1, (Value *[]){first_row(graph, assembly, output)}, 3);
+    Node *decode = graph_append(graph, "stoker", "DecodeHead", 1, &output, 3);
     node_set_integers(graph, decode, "head", 1, &(int64_t){head});
     if (head == STOKER_HEAD_YOLOX && !decodes_itself(graph, output)) {
         const Pyramid *pyramid = pyramid_of(&assembly->canvas, dims[1], 1);
@@ -139,7 +137,8 @@ static Status decode_output(Graph *graph, Assembly *assembly, Candidates *candid
         node_set_integers(graph, decode, "width", 1, &(int64_t){assembly->canvas.size[AXIS_X]});
         node_set_integers(graph, decode, "height", 1, &(int64_t){assembly->canvas.size[AXIS_Y]});
     }
-    *candidates = (Candidates){decode->outputs.at[0], decode->outputs.at[1], decode->outputs.at[2]};
+    *candidates = (Candidates){decode->outputs.at[0], decode->outputs.at[1], decode->outputs.at[2],
+                               dims[head == STOKER_HEAD_YOLOV8 ? 2 : 1]};
     return STOKER_OK;
 }
 
@@ -171,7 +170,7 @@ static Status read_plugin(Graph *graph, Assembly *assembly, const Node *plugin, 
     if (asked && asked != STOKER_HEAD_END2END)
         return FAIL(STOKER_INVALID, "the model ends in EfficientNMS_TRT, so its head is end2end, not %s",
                     HEADS[asked].name);
-    if (!value_known_shape(given, dims) || dims[0] != assembly->batch)
+    if (!row_shape(assembly, given, dims))
         return FAIL(STOKER_UNSUPPORTED, "the scores of EfficientNMS_TRT are %s, which is not a row a picture",
                     value_text(graph->pool, given));
     if (!asked && !follows_yolo(graph, &assembly->canvas, plugin, dims[1]))
@@ -180,12 +179,22 @@ static Status read_plugin(Graph *graph, Assembly *assembly, const Node *plugin, 
                     "to 1; if its boxes are x1, y1, x2, y2 in pixels, name the head (--head end2end)");
     assembly->head = STOKER_HEAD_END2END;
     assembly->classes = (size_t)dims[2];
-    Value *boxes = first_row(graph, assembly, plugin->outputs.at[PLUGIN_BOXES]);
-    Value *scores = first_row(graph, assembly, plugin->outputs.at[PLUGIN_SCORES]);
-    candidates->boxes = append_with_integer(graph, "Cast", boxes, "to", STOKER_FLOAT32);
-    candidates->scores = append_with_integer(graph, "Cast", scores, "to", STOKER_FLOAT32);
-    candidates->classes = first_row(graph, assembly, plugin->outputs.at[PLUGIN_CLASSES]);
+    Value *const *results = plugin->outputs.at;
+    candidates->boxes = append_with_integer(graph, "Cast", results[PLUGIN_BOXES], "to", STOKER_FLOAT32);
+    candidates->scores = append_with_integer(graph, "Cast", results[PLUGIN_SCORES], "to", STOKER_FLOAT32);
+    candidates->classes = results[PLUGIN_CLASSES];
+    candidates->count = results[PLUGIN_SCORES]->dims[1]->integer;
     return STOKER_OK;
+}
+
+// So many rows are still a small output, which kernels write straight to the host.
+enum { FIRST_ROWS = 300 };
+
+static void list_detections(Graph *graph, const Candidates *found, Value *kept, int64_t most) {
+    Value *const survivors[] = {found->boxes, found->scores, found->classes, kept};
+    Node *list = graph_append(graph, "stoker", "ListDetections", COUNT_OF(survivors), survivors, 1);
+    node_set_integers(graph, list, "most", 1, &most);
+    PUSH(graph->pool, graph->outputs, list->outputs.at[0]);
 }
 
 Status append_detection(Graph *graph, Assembly *assembly) {
@@ -196,14 +205,15 @@ Status append_detection(Graph *graph, Assembly *assembly) {
     Candidates found = {};
     TRY(plugin ? read_plugin(graph, assembly, plugin, &found) : decode_output(graph, assembly, &found));
 
-    Value *boxes = found.boxes, *scores = found.scores, *classes = found.classes;
-    Value *score = vision_input(graph, INPUT_SCORE, STOKER_FLOAT32, 0, 0);
-    Value *iou = vision_input(graph, INPUT_IOU, STOKER_FLOAT32, 0, 0);
-    Value *mapping = vision_input(graph, INPUT_MAPPING, STOKER_FLOAT32, 1, MAPPING_FIELDS);
-    const Node *suppress =
-        graph_append(graph, "stoker", "Suppress", 5, (Value *[]){boxes, scores, classes, score, iou}, 2);
-    Value *const survivors[] = {boxes, scores, classes, suppress->outputs.at[0], suppress->outputs.at[1], mapping};
-    graph->outputs = graph_append(graph, "stoker", "ListDetections", COUNT_OF(survivors), survivors, 1)->outputs;
+    Value *score = vision_input(graph, INPUT_SCORE, STOKER_FLOAT32, 0, &assembly->rows);
+    Value *iou = vision_input(graph, INPUT_IOU, STOKER_FLOAT32, 0, &assembly->rows);
+    Value *const operands[] = {found.boxes, found.scores, found.classes, score, iou};
+    Value *const *kept = graph_append(graph, "stoker", "Suppress", COUNT_OF(operands), operands, 2)->outputs.at;
+    const int64_t first = assembly->gpu ? min64(found.count, FIRST_ROWS) : found.count;
+    graph->outputs = (Values){};
+    list_detections(graph, &found, kept[0], first);
+    PUSH(graph->pool, graph->outputs, kept[1]);
+    if (first < found.count) list_detections(graph, &found, kept[0], found.count);
     return STOKER_OK;
 }
 
@@ -220,22 +230,22 @@ Status append_classification(Graph *graph, Assembly *assembly) {
         return FAIL(STOKER_UNSUPPORTED, "the model has %zu outputs, but a classifier has one", graph->outputs.count);
     Value *output = graph->outputs.at[0];
     int64_t dims[MAX_RANK] = {}, classes = 1;
-    const bool known = value_known_shape(output, dims) && (assembly->batch == 1 || dims[0] == assembly->batch);
-    dims[0] /= assembly->batch;
+    const bool known = ex_is(assembly->rows, 1) ? value_known_shape(output, dims) : row_shape(assembly, output, dims);
     for (int i = 0; known && i < output->rank; i++) classes = max64(classes, dims[i]);
     if (!known || !type_is_real(output->type) || element_count(output->rank, dims) != classes || classes > INT32_MAX)
         return FAIL(STOKER_UNSUPPORTED, "the output '%s' is %s, but a classifier gives one real number a class",
                     output->name, value_text(graph->pool, output));
     assembly->classes = (size_t)classes;
 
-    Value *const operands[] = {first_row(graph, assembly, output), integer_list(graph, classes)};
-    Node *flat = graph_append(graph, "", "Reshape", 2, operands, 1);
+    Value *shape = graph_constant(graph, STOKER_INT64, 1, &(int64_t){2}, (int64_t[]){-1, classes});
+    Node *flat = graph_append(graph, "", "Reshape", 2, (Value *[]){output, shape}, 1);
     Value *scores = append_with_integer(graph, "Cast", flat->outputs.at[0], "to", STOKER_FLOAT32);
     // The softmax of a lone logit is always 1; such a model means the odds of its one class.
     if (!is_probability(output))
         scores = classes == 1 ? graph_append(graph, "", "Sigmoid", 1, &scores, 1)->outputs.at[0]
-                              : append_with_integer(graph, "Softmax", scores, "axis", 0);
+                              : append_with_integer(graph, "Softmax", scores, "axis", 1);
     const int64_t top = min64(assembly->options.top ? assembly->options.top : STOKER_DEFAULT_TOP, classes);
-    graph->outputs = graph_append(graph, "", "TopK", 2, (Value *[]){scores, integer_list(graph, top)}, 2)->outputs;
+    Value *count = graph_constant(graph, STOKER_INT64, 1, &(int64_t){1}, &top);
+    graph->outputs = graph_append(graph, "", "TopK", 2, (Value *[]){scores, count}, 2)->outputs;
     return STOKER_OK;
 }

@@ -78,11 +78,6 @@ static double time_us(Bench *bench, int kind) {
     return (now_ms() - start) * 1e3 / RUNS;
 }
 
-static int by_time(const void *a, const void *b) {
-    const double first = *(const double *)a, second = *(const double *)b;
-    return (first > second) - (first < second);
-}
-
 int main(int argc, char **argv) {
     need(argc == 2, "usage: overhead MODEL");
     stoker_model *model;
@@ -98,8 +93,7 @@ int main(int argc, char **argv) {
     double times[KINDS][ROUNDS];
     for (int round = 0; round < ROUNDS; round++)
         for (int kind = 0; kind < KINDS; kind++) times[kind][round] = time_us(&bench, kind);
-    for (int kind = 0; kind < KINDS; kind++) qsort(times[kind], ROUNDS, sizeof(double), by_time);
-    printf("{\"bare_us\": %.1f, \"c_us\": %.1f, \"c_host_us\": %.1f}\n", times[BARE][ROUNDS / 2],
-           times[ON_GPU][ROUNDS / 2], times[ON_HOST][ROUNDS / 2]);
+    printf("{\"bare_us\": %.1f, \"c_us\": %.1f, \"c_host_us\": %.1f}\n", median(times[BARE], ROUNDS),
+           median(times[ON_GPU], ROUNDS), median(times[ON_HOST], ROUNDS));
     return EXIT_SUCCESS;
 }

@@ -24,6 +24,17 @@ static inline double now_ms(void) {
     return ((double)now.tv_sec * 1e3) + ((double)now.tv_nsec / 1e6);
 }
 
+static inline int by_time(const void *a, const void *b) {
+    const double first = *(const double *)a, second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+// It sorts `times`.
+static inline double median(double *times, size_t count) {
+    qsort(times, count, sizeof *times, by_time);
+    return times[count / 2];
+}
+
 static inline void give_memory(stoker_tensor *tensor) {
     tensor->data = calloc(tensor->bytes + 1, 1);
     need(tensor->data, "out of memory");

@@ -239,8 +239,8 @@ static bool is_uniform(const Value *value, int axis) {
 
 // Expand and its like make rows where they repeat one element for the batch.
 static bool find_new_rows(const Proof *proof, const Node *node, Rows *rows) {
-    const Value *output = node_output(node, 0), *source = node->inputs.at[0];
-    for (int axis = 0; output && axis < output->rank; axis++) {
+    const Value *output = node->outputs.at[0], *source = node->inputs.at[0];
+    for (int axis = 0; axis < output->rank; axis++) {
         const int own = axis + source->rank - output->rank;
         *rows = (Rows){axis, 1};
         if (output->dims[axis] != proof->batch) continue;
@@ -285,7 +285,8 @@ static bool has_plain_rest(const Proof *proof, const Node *node, const Family *f
 
 static bool follow(Proof *proof, const Node *node) {
     const Value *first = node->outputs.at[0];
-    if (first && first->elements) return true; // arithmetic on shapes, which is judged where it is used
+    if (!first || first->rank < 0) return false; // its rule has not checked the node
+    if (first->elements) return true;            // arithmetic on shapes, which is judged where it is used
     bool has_rows = false, changes = varies(node->guard);
     FOR_EACH (input, node->inputs) {
         has_rows |= rows_of(proof, *input) != nullptr;

@@ -53,7 +53,7 @@ def sharp(width, height, seed):
 @pytest.mark.parametrize(("fit", "crop"), [("crop", 0.875), ("letterbox", 0), ("stretch", 0)])
 def test_e2_each_resize_is_within_one_level_of_its_namesake(device, frame_of, resize, fit, crop):
     eightfold = [(8 * SIDE, 8 * SIDE), (8 * SIDE, 12 * SIDE), (13 * SIDE, 8 * SIDE)]
-    odd = [(1, 1), (2, 90), (90, 1), (SIDE, SIDE), (2 * SIDE, 2 * SIDE), (21, 200), (700, 45)]
+    odd = [(1, 1), (2, 90), (90, 1), (SIDE, SIDE), (2 * SIDE, 2 * SIDE), (21, 200), (700, 45), (400, 300)]
     sizes = eightfold + odd + np.random.default_rng(1).integers(3, 70, (10, 2)).tolist()
     pictures = [sharp(*size, seed) for seed, size in enumerate(sizes)] + [np.asarray(scene(*eightfold[1]))]
     with Probe((1, 3, SIDE, SIDE), device, fit=fit, crop=crop, resize=resize, mean=0) as probe:

@@ -55,7 +55,7 @@ void canvas_place(const Canvas *canvas, const int size[2], Sampling *sampling, s
     }
     // Pillow 13 starts with the height if that loses over twice as many pixels as the width.
     const int64_t lost_rows = size[AXIS_Y] - sampling->y.scaled, lost_columns = size[AXIS_X] - sampling->x.scaled;
-    sampling->y_first = lost_rows > 0 && lost_rows > 2 * lost_columns;
+    sampling->y_first = is_pillows((Filter)canvas->resize) && lost_rows > 0 && lost_rows > 2 * lost_columns;
 }
 
 typedef struct {
@@ -65,25 +65,35 @@ typedef struct {
     int32_t *pixels;
 } Filling;
 
-static void fill_row_with(Filter filter, const Filling *filling, int y) {
-    const int width = filling->canvas->size[AXIS_X];
-    const Sampling sampling = *filling->sampling; // which the stores cannot change
-    int32_t *row = filling->pixels + ((ptrdiff_t)y * width);
-    for (int x = 0; x < width; x++) row[x] = canvas_pixel(filter, &sampling, x, y, filling->table);
+// Pillow's pixels go along the axis of its second pass, where they share lines. OpenCV's share few, and go by rows.
+static bool goes_by_rows(const Filling *filling) {
+    return filling->sampling->y_first || !is_pillows((Filter)filling->canvas->resize);
 }
 
-// Each filter gets loops of its own.
-[[gnu::flatten]] static void fill_row(void *context, size_t y, int) {
+static void fill_strip_with(Filter filter, const Filling *filling, int strip, Memo *memo) {
+    const int *size = filling->canvas->size;
+    const Sampling sampling = *filling->sampling; // which the stores cannot change
+    const bool by_rows = goes_by_rows(filling);
+    for (int i = 0; i < size[by_rows ? AXIS_X : AXIS_Y]; i++) {
+        const int x = by_rows ? i : strip, y = by_rows ? strip : i;
+        filling->pixels[((ptrdiff_t)y * size[AXIS_X]) + x] =
+            canvas_pixel(filter, &sampling, x, y, filling->table, memo);
+    }
+}
+
+// Each filter gets loops of its own, though Pillow's two differ only in their taps.
+[[gnu::flatten]] static void fill_strip(void *context, size_t strip, int) {
     const Filling *filling = context;
     switch ((Filter)filling->canvas->resize) {
-    case OPENCV_LINEAR: fill_row_with(OPENCV_LINEAR, filling, (int)y); break;
-    case OPENCV_CUBIC: fill_row_with(OPENCV_CUBIC, filling, (int)y); break;
-    default: fill_row_with(PILLOW_LINEAR, filling, (int)y); // Pillow's two differ only in their taps
+    case OPENCV_LINEAR: fill_strip_with(OPENCV_LINEAR, filling, (int)strip, nullptr); break;
+    case OPENCV_CUBIC: fill_strip_with(OPENCV_CUBIC, filling, (int)strip, nullptr); break;
+    default: fill_strip_with(PILLOW_LINEAR, filling, (int)strip, &(Memo){});
     }
 }
 
 void canvas_fill(const Canvas *canvas, const Sampling *sampling, Workers *workers, int32_t *table, int32_t *pixels) {
     for (int x = 0; x < canvas->size[AXIS_X]; x++) write_taps((Filter)canvas->resize, sampling->x, x, table);
     for (int y = 0; y < canvas->size[AXIS_Y]; y++) write_taps((Filter)canvas->resize, sampling->y, y, table);
-    workers_run(workers, (size_t)canvas->size[AXIS_Y], fill_row, &(Filling){canvas, sampling, table, pixels});
+    Filling filling = {canvas, sampling, table, pixels};
+    workers_run(workers, (size_t)canvas->size[goes_by_rows(&filling) ? AXIS_Y : AXIS_X], fill_strip, &filling);
 }

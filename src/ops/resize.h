@@ -152,36 +152,60 @@ OP_FUNCTION int tap_position(Filter filter, Taps taps, int i) {
     return is_pillows(filter) ? taps.first + i : clamped(taps.first + i, taps.last);
 }
 
-// Both passes at once. Neighbours repeat each other's lines, a few times over whatever the reduction, and in return
-// nothing lies between the passes that would grow with the picture.
-OP_FUNCTION Pixel blend(Filter filter, Frame frame, bool nv12, bool y_first, Taps inner, Taps outer) {
+// The first pass at one position, unrounded, in the line `across`.
+OP_FUNCTION Pixel sum_line(Filter filter, Frame frame, bool nv12, bool y_first, Taps taps, int across) {
+    Pixel line = {{0, 0, 0}};
+    for (int i = 0; i < taps.count; i++) {
+        const int along = tap_position(filter, taps, i), weight = taps.weights[(long long)i * taps.stride];
+        const Pixel pixel = pixel_at(frame, nv12, y_first ? across : along, y_first ? along : across);
+        line.channel[0] += weight * pixel.channel[0];
+        line.channel[1] += weight * pixel.channel[1];
+        line.channel[2] += weight * pixel.channel[2];
+    }
+    return line;
+}
+
+// The latest sums at one position of the first pass. Zeroed, it is empty.
+enum { MEMO_LINES = 256 };
+typedef struct {
+    int after[MEMO_LINES]; // the line's number plus 1
+    Pixel sums[MEMO_LINES];
+} Memo;
+
+// Both passes at once, so that nothing lies between them that would grow with the picture. With no memo, neighbours
+// repeat each other's lines, which a GPU hardly notices: two or four times over, whatever the reduction.
+OP_FUNCTION Pixel blend(Filter filter, Frame frame, bool nv12, bool y_first, Taps inner, Taps outer, Memo *memo) {
     long long sums[3] = {0, 0, 0};
     for (int j = 0; j < outer.count; j++) {
-        const int across = tap_position(filter, outer, j);
-        int line[3] = {0, 0, 0};
-        for (int i = 0; i < inner.count; i++) {
-            const int along = tap_position(filter, inner, i), weight = inner.weights[(long long)i * inner.stride];
-            const Pixel pixel = pixel_at(frame, nv12, y_first ? across : along, y_first ? along : across);
-            for (int c = 0; c < 3; c++) line[c] += weight * pixel.channel[c];
+        const int across = tap_position(filter, outer, j), slot = across % MEMO_LINES;
+        const bool known = memo && memo->after[slot] == across + 1;
+        const Pixel line = known ? memo->sums[slot] : sum_line(filter, frame, nv12, y_first, inner, across);
+        if (memo) {
+            memo->after[slot] = across + 1;
+            memo->sums[slot] = line;
         }
-        for (int c = 0; c < 3; c++)
-            sums[c] += weighted_line(filter, line[c], outer.weights[(long long)j * outer.stride]);
+        const int weight = outer.weights[(long long)j * outer.stride];
+        sums[0] += weighted_line(filter, line.channel[0], weight);
+        sums[1] += weighted_line(filter, line.channel[1], weight);
+        sums[2] += weighted_line(filter, line.channel[2], weight);
     }
     const int bits = filter == OPENCV_LINEAR ? 2 : filter == OPENCV_CUBIC ? 2 * WEIGHT_BITS : WEIGHT_BITS;
     const Pixel pixel = {{level_of(sums[0], bits), level_of(sums[1], bits), level_of(sums[2], bits)}};
     return pixel;
 }
 
-// A pixel of the canvas, with red in the lowest byte. `table` has the taps of both spans.
-OP_FUNCTION int canvas_pixel(Filter filter, const Sampling *sampling, int x, int y, const int *table) {
+// A pixel of the canvas, with red in the lowest byte. `table` has the taps of both spans. `memo` is null, or has only
+// served this row if `y_first`, and else this column.
+OP_FUNCTION int canvas_pixel(Filter filter, const Sampling *sampling, int x, int y, const int *table, Memo *memo) {
     if (!span_covers(sampling->x, x) || !span_covers(sampling->y, y)) return PADDING_GREY * 0x010101;
     const Frame frame = sampling->frame;
     const Taps along_x = taps_of(filter, sampling->x, x, table), along_y = taps_of(filter, sampling->y, y, table);
     const bool nv12 = frame.format == FORMAT_NV12, bgr = frame.format == FORMAT_BGR;
     // Each call is compiled for its constants.
-    const Pixel pixel = is_pillows(filter) && sampling->y_first ? blend(filter, frame, nv12, true, along_y, along_x)
-                        : nv12                                  ? blend(filter, frame, true, false, along_x, along_y)
-                                                                : blend(filter, frame, false, false, along_x, along_y);
+    const Pixel pixel = is_pillows(filter) && sampling->y_first
+                            ? blend(filter, frame, nv12, true, along_y, along_x, memo)
+                        : nv12 ? blend(filter, frame, true, false, along_x, along_y, memo)
+                               : blend(filter, frame, false, false, along_x, along_y, memo);
     const int low = pixel.channel[0], high = pixel.channel[2];
     return (bgr ? high : low) | pixel.channel[1] << 8 | (bgr ? low : high) << 16;
 }

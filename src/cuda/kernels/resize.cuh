@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) run(const Sampling *sampli
     if (point >= POINTS) return;
     if (!TAPS)
         canvas[(size_t)picture * POINTS + point] =
-            canvas_pixel(Filter(FILTER), sampling, point % WIDTH, point / WIDTH, table);
+            canvas_pixel(Filter(FILTER), sampling, point % WIDTH, point / WIDTH, table, nullptr);
     else
         write_taps(Filter(FILTER), point < WIDTH ? sampling->x : sampling->y, point < WIDTH ? point : point - WIDTH,
                    table);

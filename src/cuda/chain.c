@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_WITH_DEPENDENT_LAUNCH = 90 };
-
 typedef struct {
     const Launch *launch;
     const Held *held; // its graph, or null

@@ -48,6 +48,7 @@
     X(cuFuncGetAttribute)                                                                                              \
     X(cuFuncSetAttribute)                                                                                              \
     X(cuLaunchKernel)                                                                                                  \
+    X(cuLaunchKernelEx)                                                                                                \
     X(cuGraphCreate)                                                                                                   \
     X(cuGraphDestroy)                                                                                                  \
     X(cuGraphAddKernelNode)                                                                                            \
@@ -58,6 +59,8 @@
     X(cuGraphExecDestroy)                                                                                              \
     X(cuGraphExecKernelNodeSetParams)                                                                                  \
     X(cuGraphLaunch)
+
+enum { FIRST_WITH_DEPENDENT_LAUNCH = 90 }; // of the architectures
 
 // For tables of entry points: a row as a field, and as its symbol's name.
 #define CALL_FIELD(call) typeof(call) *(call);

@@ -11,6 +11,9 @@
 // Positions in a scan count bits, in 32 of them.
 enum { MAX_SCAN_BYTES = 256 << 20 };
 
+// A kernel that reads the host's memory starts sooner than a copy does, but a copy is quicker once it runs.
+enum { MOST_FETCHED_BYTES = 1 << 20 };
+
 // In the order of their launches. Each has the same three arguments.
 #define KERNELS(X)                                                                                                     \
     X(FETCH, bytes, JPEG_THREADS, GRID_COUNT, jpeg_fetch(staged, (uint4 *)wave, tallies))                              \
@@ -20,13 +23,14 @@ enum { MAX_SCAN_BYTES = 256 << 20 };
     X(MARK, walk, JPEG_THREADS, GRID_NODES, jpeg_mark(wave))                                                           \
     X(SUM_LEVELS, blocks, JPEG_BLOCK_THREADS, GRID_BLOCKS, jpeg_sum_levels(wave))                                      \
     X(READ_BLOCKS, blocks, JPEG_BLOCK_THREADS, GRID_BLOCKS, jpeg_read_blocks(wave))                                    \
-    X(PAINT, blocks, JPEG_THREADS, GRID_PIXELS, jpeg_paint(wave))
+    X(PAINT, paint, JPEG_THREADS, GRID_PIXELS, jpeg_paint(wave))
 
 #define KERNEL_NAME(name, ...) KERNEL_##name,
 #define KERNEL_SHAPE(name, file, threads, grid, call) {threads, grid},
 #define KERNEL_SOURCE(name, file, threads, grid, call)                                                                 \
     "#include \"cuda/kernels/jpeg_" #file ".cuh\"\nextern \"C\" __global__ __launch_bounds__(" #threads ")\n"          \
-    "void run(JpegWave *wave, Sum *tallies, const unsigned char *staged) { wait_for_inputs(); " #call "; }\n",
+    "void run(JpegWave *wave, Sum *tallies, const unsigned char *staged) {\n"                                          \
+    "wait_for_inputs(); start_dependents(); " #call "; }\n",
 
 enum { KERNELS(KERNEL_NAME) KERNEL_COUNT };
 static const char *const SOURCES[] = {KERNELS(KERNEL_SOURCE)};
@@ -114,14 +118,21 @@ static Status launch(Wave *wave) {
     // nvJPEG writes by streams of its own, where the wave before may still be read.
     if (queue->lanes) TRY(CU(cuStreamSynchronize, queue->stream));
     workers_run(queue->workers, wave->plan.count, stage_file, wave);
-    void *arguments[] = {&wave->place.work, &wave->plan.tallies, &wave->place.staged};
+    const bool copies = wave->plan.staged_bytes > MOST_FETCHED_BYTES;
+    if (copies)
+        TRY(copy_queue(queue->stream, (void *)wave->place.work, (void *)wave->place.staged, wave->plan.staged_bytes));
+    void *arguments[] = {&wave->place.work, &wave->plan.tallies, copies ? &wave->place.work : &wave->place.staged};
+    // From Hopper on, a kernel's blocks can be waiting in their places when the one before it ends.
+    const bool is_hopper = queue->decoder->card->target.architecture >= FIRST_WITH_DEPENDENT_LAUNCH;
+    CUlaunchAttribute early = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
     for (int i = 0; i < KERNEL_COUNT; i++) {
         const int grid = SHAPES[i].grid;
         const unsigned blocks =
             grid == GRID_COUNT ? (unsigned)(wave->plan.staged_bytes / JPEG_CHUNK) : wave->plan.grids[grid];
-        const CUDA_KERNEL_NODE_PARAMS kernel = {queue->decoder->functions[i], blocks, 1, 1, SHAPES[i].threads, 1, 1,
-                                                .kernelParams = arguments};
-        if (blocks) TRY(kernel_queue(queue->stream, &kernel));
+        const CUlaunchConfig config = {
+            blocks, 1, 1, SHAPES[i].threads, 1, 1, 0, queue->stream, &early, is_hopper && i > 0};
+        if (blocks) TRY(CU(cuLaunchKernelEx, &config, queue->decoder->functions[i], arguments, nullptr));
     }
     return STOKER_OK;
 }

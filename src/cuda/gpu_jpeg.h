@@ -12,7 +12,7 @@ typedef struct JpegQueue JpegQueue;
 typedef struct {
     stoker_picture file;
     const PictureHeader *header;
-    uint8_t *pixels; // on the GPU, aligned to 4 bytes
+    uint8_t *pixels; // on the GPU
 } GpuFile;
 
 // Each lives until `pool` is destroyed. With `nvjpeg`, that library makes the samples, and only the pixels are ours.

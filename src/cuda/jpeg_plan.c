@@ -15,7 +15,7 @@ typedef struct {
 } Division;
 
 static const Division DIVISIONS[] = {
-    {192 << 10, 256, 512, true}, {1 << 20, 512, 512, true}, {4 << 20, 1024, 1024, true}, {SIZE_MAX, 2048, 2048, false}};
+    {192 << 10, 256, 512, true}, {1 << 20, 512, 512, true}, {4 << 20, 1024, 768, true}, {SIZE_MAX, 2048, 768, true}};
 
 // The end of what has been given out.
 typedef struct {
@@ -59,8 +59,7 @@ static void plan_scan(const GpuFile *file, Division division, Carver *work, Jpeg
 }
 
 static unsigned tiles_of(const PictureHeader *header) {
-    return parts((size_t)upright_size(header, AXIS_X), JPEG_TILE_WIDTH) *
-           parts((size_t)upright_size(header, AXIS_Y), JPEG_TILE_HEIGHT);
+    return parts((size_t)header->size[AXIS_X], JPEG_TILE) * parts((size_t)header->size[AXIS_Y], JPEG_TILE);
 }
 
 WavePlan wave_plan(const GpuFile *files, size_t count, bool with_scans, WavePlace place) {

@@ -56,16 +56,12 @@ Status header_check_size(const PictureHeader *header, int64_t width, int64_t hei
 }
 
 static void turn_upright(const PictureHeader *header, const uint8_t *stored, uint8_t *pixels) {
-    ptrdiff_t start = 0, steps[2]; // by upright axis
-    for (int axis = 0; axis < 2; axis++) {
-        const ptrdiff_t step = axis == AXIS_X ? 3 : (ptrdiff_t)3 * header->size[AXIS_X];
-        const bool reversed = exif_reverses(header->orientation, axis);
-        if (reversed) start += step * (header->size[axis] - 1);
-        steps[exif_transposes(header->orientation) ? 1 - axis : axis] = reversed ? -step : step;
+    const Turn turn = exif_turn(header->orientation, header->size, 3 * upright_size(header, AXIS_X));
+    for (int y = 0; y < header->size[AXIS_Y]; y++) {
+        uint8_t *line = pixels + turn.start + ((ptrdiff_t)y * turn.steps[AXIS_Y]);
+        for (ptrdiff_t x = 0; x < header->size[AXIS_X]; x++, stored += 3)
+            memcpy(line + (x * turn.steps[AXIS_X]), stored, 3);
     }
-    const int width = upright_size(header, AXIS_X), height = upright_size(header, AXIS_Y);
-    for (int y = 0; y < height; y++, start += steps[AXIS_Y])
-        for (int x = 0; x < width; x++, pixels += 3) memcpy(pixels, stored + start + (x * steps[AXIS_X]), 3);
 }
 
 Status picture_decode(stoker_picture file, const PictureHeader *header, Scratch *spare, uint8_t *pixels) {

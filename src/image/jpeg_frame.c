@@ -62,17 +62,18 @@ static bool take_plane(const struct jpeg_decompress_struct *jpeg, const jpeg_com
     return true;
 }
 
-static void count_blocks(unsigned restart_units, JpegFrame *frame) {
+static void count_blocks(int plane_count, unsigned restart_units, JpegFrame *frame) {
     JpegLayout *layout = &frame->layout;
     int units[2];
     for (int axis = 0; axis < 2; axis++)
         units[axis] = (int)ceil_div(layout->size[axis], (int64_t)layout->planes[0].blocks[axis] * JPEG_SIDE
                                                             << layout->planes[0].shift[axis]);
-    for (JpegPlane *plane = layout->planes; plane < layout->planes + layout->plane_count; plane++) {
+    for (JpegPlane *plane = layout->planes; plane < layout->planes + plane_count; plane++) {
         plane->start = frame->sample_bytes;
         plane->pitch = units[0] * plane->blocks[0] * JPEG_SIDE;
         frame->sample_bytes += (unsigned)(plane->pitch * units[1] * plane->blocks[1] * JPEG_SIDE);
     }
+    for (int i = plane_count; i < JPEG_PLANES; i++) layout->planes[i] = layout->planes[0];
     frame->units_across = (unsigned)units[0];
     frame->blocks = frame->sample_bytes / JPEG_AREA;
     frame->interval_blocks = restart_units ? restart_units * frame->member_count : frame->blocks;
@@ -84,9 +85,8 @@ bool jpeg_frame_of(const struct jpeg_decompress_struct *jpeg, JpegFrame *frame) 
     if (jpeg->progressive_mode || jpeg->arith_code || jpeg->data_precision != 8 || jpeg->comps_in_scan != count ||
         (count != 1 && count != JPEG_PLANES))
         return false;
-    *frame = (JpegFrame){{.size = {(int)jpeg->image_width, (int)jpeg->image_height},
-                          .plane_count = count,
-                          .ycbcr = jpeg->jpeg_color_space == JCS_YCbCr}};
+    *frame = (JpegFrame){
+        {.size = {(int)jpeg->image_width, (int)jpeg->image_height}, .ycbcr = jpeg->jpeg_color_space == JCS_YCbCr}};
     long pair_count = 0;
     for (int i = 0; i < count; i++) {
         const jpeg_component_info *component = &jpeg->comp_info[i];
@@ -102,6 +102,6 @@ bool jpeg_frame_of(const struct jpeg_decompress_struct *jpeg, JpegFrame *frame) 
                 (JpegMember){(uint8_t)i, (uint8_t)(block % plane->blocks[0]), (uint8_t)(block / plane->blocks[0])};
         }
     }
-    count_blocks(jpeg->restart_interval, frame);
+    count_blocks(count, jpeg->restart_interval, frame);
     return true;
 }

@@ -7,6 +7,9 @@
 
 // Enough for a loop that holds one album while it makes the next.
 enum { IDLE_ALBUMS = 2 };
+// One very long list must not hold its memory for good.
+static constexpr size_t MOST_IDLE_ON_HOST = 256U << 20;
+static constexpr size_t MOST_IDLE_ON_GPU = 2048U << 20;
 
 struct stoker_reader {
     Pool *pool; // holds this struct
@@ -92,8 +95,9 @@ static stoker_album *take_album(stoker_reader *reader) {
 void stoker_album_destroy(stoker_album *album) {
     if (!album) return;
     stoker_reader *reader = album->reader;
+    const size_t most = reader->device->executor->gpu ? MOST_IDLE_ON_GPU : MOST_IDLE_ON_HOST;
     pthread_mutex_lock(&reader->lock);
-    const bool kept = !album->spent && reader->idle_count < IDLE_ALBUMS;
+    const bool kept = !album->spent && album->memory.room <= most && reader->idle_count < IDLE_ALBUMS;
     if (kept) reader->idle[reader->idle_count++] = album;
     pthread_mutex_unlock(&reader->lock);
     if (!kept) free_album(album);

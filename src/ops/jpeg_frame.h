@@ -34,9 +34,8 @@ typedef struct {
 typedef struct {
     int size[2]; // as stored
     int orientation;
-    int plane_count;
     int ycbcr;
-    JpegPlane planes[JPEG_PLANES];
+    JpegPlane planes[JPEG_PLANES]; // those of a grey picture are all the same
 } JpegLayout;
 
 typedef struct {
@@ -54,4 +53,4 @@ typedef struct {
 
 OP_FUNCTION unsigned jpeg_min(unsigned a, unsigned b) { return a < b ? a : b; }
 OP_FUNCTION int jpeg_max(int a, int b) { return a > b ? a : b; }
-OP_FUNCTION int jpeg_clamp(int x, int most) { return x < 0 ? 0 : x > most ? most : x; }
+OP_FUNCTION int jpeg_clamp(int x, int most) { return jpeg_max(x < most ? x : most, 0); }

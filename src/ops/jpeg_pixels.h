@@ -3,7 +3,6 @@
 #pragma once
 
 #include "ops/jpeg_frame.h"
-#include "ops/orientation.h"
 
 #ifdef __CUDACC_RTC__
 #define JPEG_UNROLLED _Pragma("unroll")
@@ -62,40 +61,50 @@ OP_FUNCTION void jpeg_transform(const JpegFrame *frame, unsigned block, const sh
     }
 }
 
-// A plane at a stored pixel. Along a smooth axis that is three parts of the nearest sample and one of the next.
-OP_FUNCTION int jpeg_upsample(const JpegPlane *plane, const unsigned char *samples, int x, int y) {
-    const int across = plane->smooth[0], down = plane->smooth[1];
-    const int column = x >> plane->shift[0], row = y >> plane->shift[1];
-    const unsigned near = plane->start + (unsigned)(row * plane->pitch);
-    if (!(across | down)) return samples[near + (unsigned)column];
-    const int other_column = jpeg_clamp(column + (x & 1 ? across : -across), plane->size[0] - 1);
+// Pixels are made a few at a time, from a multiple of as many in a stored row. Those past its end mean nothing.
+enum { JPEG_RUN = 4 };
+
+// Along a smooth axis a pixel is three parts of the nearest sample and one of the next, and neighbours round in
+// opposite directions.
+OP_FUNCTION void jpeg_upsample(const JpegPlane *plane, const unsigned char *samples, int x, int y, int *run) {
+    const int down = plane->smooth[1], row = y >> plane->shift[1];
     const int other_row = jpeg_clamp(row + (y & 1 ? down : -down), plane->size[1] - 1);
-    const unsigned far = plane->start + (unsigned)(other_row * plane->pitch);
-    // Neighbours round in opposite directions.
-    const int rounding = across & down ? 8 - (x & 1) : 4 + (4 * ((across ? x : y) & 1));
-    return ((9 * samples[near + (unsigned)column]) + (3 * samples[near + (unsigned)other_column]) +
-            (3 * samples[far + (unsigned)column]) + samples[far + (unsigned)other_column] + rounding) >>
-           4;
+    const unsigned char *near = samples + (plane->start + (unsigned)(row * plane->pitch));
+    const unsigned char *far = samples + (plane->start + (unsigned)(other_row * plane->pitch));
+    if (plane->smooth[0]) {
+        int sums[JPEG_RUN]; // of the run's two columns, and of one on each side
+        JPEG_UNROLLED
+        for (int i = 0; i < JPEG_RUN; i++) {
+            const unsigned column = (unsigned)jpeg_clamp((x >> 1) - 1 + i, plane->size[0] - 1);
+            sums[i] = (3 * near[column]) + far[column];
+        }
+        JPEG_UNROLLED
+        for (int i = 0; i < JPEG_RUN; i++)
+            run[i] = ((3 * sums[1 + (i / 2)]) + sums[(i / 2) + (i % 2 * 2)] + (down ? 8 - (i % 2) : 4 << i % 2)) >> 4;
+    } else if (plane->shift[0]) {
+        JPEG_UNROLLED
+        for (int i = 0; i < JPEG_RUN; i++) run[i] = near[(x + i) >> plane->shift[0]];
+    } else {
+        JPEG_UNROLLED
+        for (int i = 0; i < JPEG_RUN; i++)
+            run[i] = down ? ((3 * near[x + i]) + far[x + i] + 1 + (y & 1)) >> 2 : near[x + i];
+    }
 }
 
-// Red in the lowest byte, then green and blue. The factors are JFIF's, with 16 bits of fraction.
-OP_FUNCTION unsigned jpeg_colour(int luma, int blue, int red) {
-    const int half = 1 << 15, cb = blue - 128, cr = red - 128;
-    const int r = luma + (((91881 * cr) + half) >> 16), b = luma + (((116130 * cb) + half) >> 16);
-    const int g = luma + ((half - (22554 * cb) - (46802 * cr)) >> 16);
-    return (unsigned)(jpeg_clamp(r, 255) | jpeg_clamp(g, 255) << 8 | jpeg_clamp(b, 255) << 16);
+// The factors are JFIF's, with 16 bits of fraction.
+OP_FUNCTION void jpeg_to_rgb(int *first, int *second, int *third) {
+    const int luma = (*first << 16) + (1 << 15), cb = *second - 128, cr = *third - 128;
+    *first = jpeg_clamp((luma + (91881 * cr)) >> 16, 255);
+    *second = jpeg_clamp((luma - (22554 * cb) - (46802 * cr)) >> 16, 255);
+    *third = jpeg_clamp((luma + (116130 * cb)) >> 16, 255);
 }
 
-// The pixel at an upright position.
-OP_FUNCTION unsigned jpeg_pixel(const JpegLayout *layout, const unsigned char *samples, int upright_x, int upright_y) {
-    const int orientation = layout->orientation;
-    const int along[] = {exif_transposes(orientation) ? upright_y : upright_x,
-                         exif_transposes(orientation) ? upright_x : upright_y};
-    const int x = exif_reverses(orientation, 0) ? layout->size[0] - 1 - along[0] : along[0];
-    const int y = exif_reverses(orientation, 1) ? layout->size[1] - 1 - along[1] : along[1];
-    const int first = jpeg_upsample(&layout->planes[0], samples, x, y);
-    if (layout->plane_count == 1) return (unsigned)first * 0x10101;
-    const int second = jpeg_upsample(&layout->planes[1], samples, x, y);
-    const int third = jpeg_upsample(&layout->planes[2], samples, x, y);
-    return layout->ycbcr ? jpeg_colour(first, second, third) : (unsigned)(first | second << 8 | third << 16);
+OP_FUNCTION void jpeg_pixels(const JpegLayout *layout, const unsigned char *samples, int x, int y,
+                             int channels[JPEG_PLANES][JPEG_RUN]) {
+    JPEG_UNROLLED
+    for (int plane = 0; plane < JPEG_PLANES; plane++)
+        jpeg_upsample(&layout->planes[plane], samples, x, y, channels[plane]);
+    if (!layout->ycbcr) return;
+    JPEG_UNROLLED
+    for (int i = 0; i < JPEG_RUN; i++) jpeg_to_rgb(&channels[0][i], &channels[1][i], &channels[2][i]);
 }

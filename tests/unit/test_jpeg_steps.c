@@ -118,10 +118,14 @@ static bool decodes(unsigned *seed, stoker_picture file, const PictureHeader *he
     if (!read_blocks(&header->frame, &scan, &work)) return false;
     stoker_image wanted;
     assert_int_equal(stoker_image_decode(file.data, file.bytes, &wanted), STOKER_OK);
-    for (int i = 0; i < wanted.width * wanted.height; i++) {
-        const unsigned pixel =
-            jpeg_pixel(&header->frame.layout, (const unsigned char *)work.samples, i % wanted.width, i / wanted.width);
-        assert_memory_equal(&pixel, wanted.pixels + (3L * i), 3);
+    const uint8_t *byte = wanted.pixels;
+    for (int y = 0; y < wanted.height; y++) {
+        for (int x = 0; x < wanted.width; x += JPEG_RUN) {
+            int channels[JPEG_PLANES][JPEG_RUN];
+            jpeg_pixels(&header->frame.layout, (const unsigned char *)work.samples, x, y, channels);
+            for (int i = 0; i < 3 * JPEG_RUN && x + (i / 3) < wanted.width; i++)
+                assert_int_equal(channels[i % 3][i / 3], *byte++);
+        }
     }
     free(wanted.pixels);
     return true;

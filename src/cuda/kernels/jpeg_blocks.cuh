@@ -1,5 +1,4 @@
-// The last three JPEG kernels. A thread takes a block from its bits to its samples, so coefficients never leave the
-// chip; then the samples become upright pixels.
+// Two JPEG kernels in which a thread takes a block from its bits to its samples, so coefficients never leave the chip.
 #pragma once
 
 #include "cuda/kernels/jpeg_common.cuh"
@@ -70,48 +69,4 @@ OP_FUNCTION void jpeg_read_blocks(const JpegWave *wave) {
         !jpeg_block_meets_next(&job.frame, &scan, job.ends, block, reader.bits.position))
         *job.doubt = 1;
     jpeg_transform(&job.frame, block, own.at, job.samples);
-}
-
-// Four pixels are three aligned words. A row takes the fours that start in it, and the last may go on in the next rows.
-OP_FUNCTION void paint_four(const JpegLayout &layout, const unsigned char *samples, unsigned char *pixels, int width,
-                            int height, int four, int y) {
-    int x = 4 * four + (-(y * width) & 3);
-    if (x >= width || y >= height) return;
-    const unsigned first = y * width + x, count = min(width * height - first, 4u);
-    unsigned colours[4];
-#pragma unroll
-    for (int i = 0; i < 4; i++) {
-        colours[i] = jpeg_pixel(&layout, samples, x, y);
-        if (++x < width) continue;
-        x = 0;
-        y = min(y + 1, height - 1);
-    }
-    unsigned char *bytes = pixels + 3 * first;
-    if (count == 4) {
-#pragma unroll
-        for (int i = 0; i < 3; i++) ((unsigned *)bytes)[i] = colours[i] >> 8 * i | colours[i + 1] << (24 - 8 * i);
-        return;
-    }
-#pragma unroll
-    for (unsigned i = 0; i < 9; i++)
-        if (i < 3 * count) bytes[i] = colours[i / 3] >> 8 * (i % 3);
-}
-
-OP_FUNCTION void jpeg_paint(const JpegWave *wave) {
-    constexpr int SIDE = JPEG_TILE_WIDTH / 4;
-    static_assert(SIDE * SIDE == JPEG_THREADS);
-    const auto [job, part] = share_of(wave, GRID_PIXELS);
-    const JpegLayout layout = job.frame.layout;
-    const unsigned char *samples = job.samples;
-    unsigned char *pixels = job.pixels;
-    const bool transposed = exif_transposes(layout.orientation);
-    const int width = transposed ? layout.size[1] : layout.size[0],
-              height = transposed ? layout.size[0] : layout.size[1];
-    const unsigned tiles_across = (width + JPEG_TILE_WIDTH - 1) / JPEG_TILE_WIDTH;
-    // Neighbouring threads read along a stored row.
-    const int four = part % tiles_across * SIDE + (transposed ? threadIdx.x / SIDE : threadIdx.x % SIDE);
-    const int top = part / tiles_across * JPEG_TILE_HEIGHT + (transposed ? threadIdx.x % SIDE : threadIdx.x / SIDE);
-#pragma unroll 1
-    for (int row = 0; row < JPEG_TILE_HEIGHT; row += SIDE)
-        paint_four(layout, samples, pixels, width, height, four, top + row);
 }

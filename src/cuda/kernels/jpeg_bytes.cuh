@@ -42,16 +42,17 @@ OP_FUNCTION Sum tally_of(const Span &span) {
     return (Sum)restarts << 32 | kept;
 }
 
-// A block for each chunk of the upload. It reads the host's memory itself, which is quicker than a copy before it.
+// A block for each chunk of the upload. `staged` is in the host's memory, or is the upload itself if that has been
+// copied.
 OP_FUNCTION void jpeg_fetch(const unsigned char *staged, uint4 *upload, Sum *tallies) {
     const Span span = span_of(staged, blockIdx.x);
-    upload[(size_t)blockIdx.x * JPEG_THREADS + threadIdx.x] = span.words;
+    if ((const void *)staged != upload) upload[(size_t)blockIdx.x * JPEG_THREADS + threadIdx.x] = span.words;
     const Sum tally = sum_across_threads<JPEG_THREADS>(tally_of(span)).all;
     if (threadIdx.x == 0) tallies[blockIdx.x] = tally;
 }
 
 OP_FUNCTION void fill_tables(const JpegJob &job, unsigned part) {
-    __shared__ JpegCode codes[JPEG_CODES];
+    __shared__ __align__(4) JpegCode codes[JPEG_CODES];
     for (unsigned i = threadIdx.x; i < sizeof codes / sizeof(unsigned); i += JPEG_THREADS)
         ((unsigned *)codes)[i] = ((const unsigned *)job.frame.codes)[i];
     __syncthreads();

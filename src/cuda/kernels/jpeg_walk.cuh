@@ -30,9 +30,9 @@ struct Walker {
         return walk.position % 32 | walk.place << 5 | walk.member << 11;
     }
 
-    __device__ __forceinline__ JpegWalk resume() const {
-        const unsigned state = job.states[node];
-        return jpeg_walk_from(&scan, piece * piece_bits + state % 32, state >> 5 & 63, state >> 11);
+    __device__ __forceinline__ JpegWalk resume(unsigned at_node) const {
+        const unsigned state = job.states[at_node];
+        return jpeg_walk_from(&scan, at_node / guesses * piece_bits + state % 32, state >> 5 & 63, state >> 11);
     }
 };
 
@@ -59,7 +59,7 @@ OP_FUNCTION void jpeg_guess(const JpegWave *wave) {
 
 OP_FUNCTION JpegLink find_link(const Walker &self) {
     const unsigned short *states = self.job.states;
-    JpegWalk walk = self.resume();
+    JpegWalk walk = self.resume(self.node);
     for (unsigned piece = self.piece + 1; (piece - self.piece) * self.piece_bits <= PATIENCE_BITS; piece++) {
         self.advance(walk, piece);
         if (walk.position >= self.scan.end) return {SCAN_END, walk.blocks};
@@ -118,25 +118,25 @@ OP_FUNCTION JpegLink find_entrance(const Walker &self) {
     return way;
 }
 
-// The nodes on the true walk go their way again, and now know the numbers of their blocks.
+// The nodes on the true walk go their way again, and now know the numbers of their blocks. They take the first threads.
 OP_FUNCTION void jpeg_mark(const JpegWave *wave) {
-    __shared__ JpegLink links[JPEG_THREADS];
-    __shared__ unsigned blocks_before[JPEG_THREADS];
+    __shared__ JpegLink links[JPEG_THREADS], chosen[JPEG_THREADS];
     const Walker self = walker_of(wave);
     if (threadIdx.x < self.span) links[threadIdx.x] = self.job.links[self.node];
-    blocks_before[threadIdx.x] = NOWHERE;
+    chosen[threadIdx.x] = {NOWHERE, 0};
     JpegLink way = find_entrance(self);
     __syncthreads();
-    while (threadIdx.x == 0 && way.node - self.first < self.span) {
+    for (unsigned count = 0; threadIdx.x == 0 && way.node - self.first < self.span; count++) {
         const JpegLink link = links[way.node - self.first];
-        if (link.node != NOWHERE) blocks_before[way.node - self.first] = way.blocks;
+        if (link.node != NOWHERE) chosen[count] = way;
         way = {link.node, way.blocks + link.blocks};
     }
     __syncthreads();
-    if (blocks_before[threadIdx.x] == NOWHERE) return;
-    JpegWalk walk = self.resume();
-    walk.blocks = blocks_before[threadIdx.x];
-    const unsigned next = links[threadIdx.x].node;
+    const JpegLink own = chosen[threadIdx.x];
+    if (own.node == NOWHERE) return;
+    JpegWalk walk = self.resume(own.node);
+    walk.blocks = own.blocks;
+    const unsigned next = links[own.node - self.first].node;
     const unsigned stop = next == SCAN_END ? self.scan.end : next / self.guesses * self.piece_bits;
     jpeg_walk(&self.scan, self.entries, &walk, stop, self.job.ends, self.job.frame.blocks);
 }

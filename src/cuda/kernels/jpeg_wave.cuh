@@ -11,11 +11,10 @@ enum {
     GRID_CHUNKS, // JPEG_CHUNK bytes of a scan, or after those JPEG_THREADS of the entries of the tables
     GRID_NODES,  // as many pieces of a scan as have a thread for each of their guesses
     GRID_BLOCKS, // JPEG_BLOCK_THREADS blocks of samples
-    GRID_PIXELS, // a tile of the upright picture
+    GRID_PIXELS, // JPEG_TILE pixels across and down
     GRID_COUNT
 };
-enum { JPEG_THREADS = 256, JPEG_BLOCK_THREADS = 128, JPEG_CHUNK = 16 * JPEG_THREADS };
-enum { JPEG_TILE_WIDTH = 64, JPEG_TILE_HEIGHT = 32 };
+enum { JPEG_THREADS = 256, JPEG_BLOCK_THREADS = 128, JPEG_CHUNK = 16 * JPEG_THREADS, JPEG_TILE = 64 };
 
 // A node is a guess at the state in which a walk enters a piece. Its link leads to a later node.
 typedef struct {

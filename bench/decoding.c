@@ -20,16 +20,6 @@ static size_t batch;
 static stoker_reader *reader;
 static void *driver, *nvjpeg;
 
-static stoker_picture read_file(const char *path) {
-    FILE *file = fopen(path, "rb");
-    need(file && fseek(file, 0, SEEK_END) == 0, path);
-    const size_t bytes = (size_t)ftell(file);
-    need(bytes, "a file is empty");
-    void *data = malloc(bytes);
-    need(data && fseek(file, 0, SEEK_SET) == 0 && fread(data, 1, bytes, file) == bytes && fclose(file) == 0, path);
-    return (stoker_picture){data, bytes};
-}
-
 static stoker_album *decode(size_t first, size_t count) {
     stoker_album *album;
     check(stoker_reader_decode(reader, files + first, count, &album));
@@ -84,10 +74,6 @@ static void call_nvjpeg(Caller *caller, size_t first) {
     caller->failed |= CALL(driver, cuStreamSynchronize, CU_STREAM_PER_THREAD);
 }
 
-static int compare(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static void *measure(void *argument) {
     Caller *caller = argument;
     static thread_local double times[MAX_CALLS];
@@ -101,8 +87,7 @@ static void *measure(void *argument) {
         times[calls] = now_ms() - start;
         total += times[calls++];
     }
-    qsort(times, calls, sizeof *times, compare);
-    caller->median_ms = times[calls / 2];
+    caller->median_ms = median(times, calls);
     caller->rate = 1000 * (double)(calls * caller->count) / total;
     return nullptr;
 }
@@ -168,7 +153,7 @@ int main(int argc, char **argv) {
     const stoker_options options = {sizeof options, "cuda", .threads = THREADS};
     check(stoker_reader_create(&options, STOKER_DECODER_STOKER, &reader));
     for (double pixels = 0; batch < MAX_BATCH && pixels < MAX_BATCH_PIXELS; batch++) {
-        files[batch] = read_file(paths[batch % given]);
+        files[batch] = read_picture(paths[batch % given]);
         if (batch < given) check_pixels(batch, 1);
         stoker_album *album = decode(batch, 1);
         pixels += (double)stoker_album_pictures(album)->image.width * stoker_album_pictures(album)->image.height;

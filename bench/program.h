@@ -35,6 +35,17 @@ static inline double median(double *times, size_t count) {
     return times[count / 2];
 }
 
+static inline stoker_picture read_picture(const char *path) {
+    FILE *file = fopen(path, "rbe");
+    need(file && fseek(file, 0, SEEK_END) == 0, "a picture cannot be opened");
+    const size_t bytes = (size_t)ftell(file);
+    need(bytes, "a picture is empty");
+    void *data = malloc(bytes);
+    need(data && fseek(file, 0, SEEK_SET) == 0 && fread(data, 1, bytes, file) == bytes, "a picture cannot be read");
+    (void)fclose(file);
+    return (stoker_picture){data, bytes};
+}
+
 static inline void give_memory(stoker_tensor *tensor) {
     tensor->data = calloc(tensor->bytes + 1, 1);
     need(tensor->data, "out of memory");

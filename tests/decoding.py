@@ -15,6 +15,9 @@ from vision import jpeg, pillow_pixels, scene
 
 DECODERS = ("auto", "libjpeg", "nvjpeg", "stoker")
 END = b"\xff\xd9"
+GOOD = jpeg(scene(64, 48))
+# nvJPEG's inverse DCT may round a sample the other way, and the colour conversion adds that of luma and chroma up.
+NVJPEG_LEVELS = 0 if binding.EMULATED else 3
 
 
 class RawFile(ctypes.Structure):
@@ -161,3 +164,44 @@ def lossless_jpeg(samples, predictor, shift, restart_rows):
         segment(0xDA, bytes([count]) + b"".join(bytes([n, 0]) for n in names) + bytes([predictor, 0, shift])),
     ]
     return b"\xff\xd8" + b"".join(header) + body + END
+
+
+def turned_files(size=(37, 21)):
+    return {
+        (orientation, order, subsampling): jpeg(scene(*size), exif=exif(orientation, order), subsampling=subsampling)
+        for orientation in range(1, 9)
+        for order, subsampling in zip("<><", ("4:2:0", "4:2:2", "4:4:4"), strict=True)
+    }
+
+
+def claiming(width, height):
+    frame = GOOD.index(b"\xff\xc0")
+    return GOOD[: frame + 5] + struct.pack(">HH", height, width) + GOOD[frame + 9 :]
+
+
+def too_large():
+    png, webp = saved(scene(8, 8), "PNG"), saved(scene(8, 8), "WEBP", save_all=True, append_images=[scene(8, 8, 1)])
+    side = (30000).to_bytes(3, "little")
+    return [
+        claiming(60000, 60000),
+        png[:16] + struct.pack(">II", 1 << 30, 1 << 30) + png[24:],
+        webp[:24] + side * 2 + webp[30:],
+    ]
+
+
+def bad_files():
+    cut = GOOD[: scan_start(GOOD) + 300]
+    progressive, png, webp = (
+        saved(scene(64, 48), kind, progressive=True, lossless=True) for kind in ("JPEG", "PNG", "WEBP")
+    )
+    return [
+        (b"", "the file is empty"),
+        (b"<html>Not Found</html>", "not a JPEG, PNG or WebP"),
+        *((saved(scene(8, 8), kind), f"a {kind} file") for kind in ("GIF", "BMP", "TIFF")),
+        *((data, "JPEG data ends early") for data in (GOOD[:100], cut, cut + END, progressive[:900], claiming(64, 99))),
+        (png[:900], "PNG data ends early"),
+        (png[:900] + bytes(9) + png[909:], "PNG data is damaged"),
+        (webp[:900], "WebP data ends early"),
+        (webp[:26] + bytes(9) + webp[35:], "WebP data is damaged"),
+        *((data, "above the limit") for data in too_large()),
+    ]

@@ -1,7 +1,10 @@
 """Good files on both devices, judged by Pillow: every kind of JPEG, PNG and WebP, upright."""
 
 import gc
+import json
+import re
 import struct
+import subprocess
 import zlib
 
 import numpy as np
@@ -10,11 +13,19 @@ from PIL import Image, PngImagePlugin
 
 import binding
 import stoker
-from decoding import END, Reader, exif, lossless_jpeg, random_jpeg, saved, segment, without_codes
+from decoding import (
+    END,
+    NVJPEG_LEVELS,
+    Reader,
+    exif,
+    lossless_jpeg,
+    random_jpeg,
+    saved,
+    segment,
+    turned_files,
+    without_codes,
+)
 from vision import jpeg, pillow_pixels, scene
-
-# nvJPEG's inverse DCT may round a sample the other way, and the colour conversion adds that of luma and chroma up.
-NVJPEG_LEVELS = 0 if binding.EMULATED else 3
 
 
 @pytest.fixture
@@ -27,14 +38,6 @@ def reader(device):
 def own(device):
     """The decoder that an ordinary file must get, lest a fault in the kernels hide behind the host."""
     return "libjpeg" if device == "cpu" else "stoker"
-
-
-def turned_files():
-    return {
-        (orientation, order, subsampling): jpeg(scene(37, 21), exif=exif(orientation, order), subsampling=subsampling)
-        for orientation in range(1, 9)
-        for order, subsampling in zip("<><", ("4:2:0", "4:2:2", "4:4:4"), strict=True)
-    }
 
 
 def test_f1_all_eight_orientations_in_both_byte_orders_are_turned_upright(reader, own):
@@ -228,3 +231,24 @@ def test_in_python_a_list_gives_each_file_its_own_place_and_outlives_later_calls
     assert stoker.decode([], device) == []
     with pytest.raises(stoker.Error, match="not a JPEG"):
         stoker.decode(b"junk", device)
+
+
+def test_the_example_in_the_manual_compiles_and_runs(tmp_path):
+    example = re.search(r"```c\n(.*?)```", (binding.ROOT / "docs/decoding.md").read_text(), re.DOTALL)[1]
+    library = [f"-I{binding.ROOT}/include", f"-L{binding.BUILD}", f"-Wl,-rpath,{binding.BUILD}", "-lstoker"]
+    command = ["cc", "-Wall", "-Werror", "-xc", "-", "-o", tmp_path / "example", *library]
+    subprocess.run(command, input=example, text=True, check=True)
+    assert subprocess.check_output([tmp_path / "example"], input=jpeg(scene(9, 7), exif=exif(6))) == b"7 x 9\n"
+
+
+@pytest.mark.gpu
+@pytest.mark.heavy
+def test_the_benchmark_times_only_what_the_gpu_decodes(tmp_path):
+    def bench(**options):
+        (tmp_path / "a.jpg").write_bytes(jpeg(scene(64, 48), **options))
+        command = [binding.BUILD / "programs/decoding", "--no-peer", tmp_path / "a.jpg"]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert json.loads(bench().stdout)["batch"] == 256
+    refused = bench(progressive=True)
+    assert (refused.stdout, refused.stderr) == ("", "decoding: a file was decoded on the host\n")

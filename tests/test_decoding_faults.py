@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -11,47 +10,25 @@ import pytest
 import binding
 import driver
 import stoker
-from decoding import END, Album, Reader, damaged_copies, lossless_jpeg, saved, scan_start
+from decoding import (
+    END,
+    GOOD,
+    Album,
+    Reader,
+    bad_files,
+    claiming,
+    damaged_copies,
+    lossless_jpeg,
+    saved,
+    scan_start,
+    too_large,
+)
 from vision import jpeg, pillow_pixels, scene
 
 EVERY_DECODER = pytest.mark.parametrize(
     ("device", "decoder"),
     [("cpu", "auto"), *(pytest.param("cuda", name, marks=pytest.mark.gpu) for name in ("auto", "libjpeg", "nvjpeg"))],
 )
-GOOD = jpeg(scene(64, 48))
-
-
-def claiming(width, height):
-    frame = GOOD.index(b"\xff\xc0")
-    return GOOD[: frame + 5] + struct.pack(">HH", height, width) + GOOD[frame + 9 :]
-
-
-def too_large():
-    png, webp = saved(scene(8, 8), "PNG"), saved(scene(8, 8), "WEBP", save_all=True, append_images=[scene(8, 8, 1)])
-    side = (30000).to_bytes(3, "little")
-    return [
-        claiming(60000, 60000),
-        png[:16] + struct.pack(">II", 1 << 30, 1 << 30) + png[24:],
-        webp[:24] + side * 2 + webp[30:],
-    ]
-
-
-def bad_files():
-    cut = GOOD[: scan_start(GOOD) + 300]
-    progressive, png, webp = (
-        saved(scene(64, 48), kind, progressive=True, lossless=True) for kind in ("JPEG", "PNG", "WEBP")
-    )
-    return [
-        (b"", "the file is empty"),
-        (b"<html>Not Found</html>", "not a JPEG, PNG or WebP"),
-        *((saved(scene(8, 8), kind), f"a {kind} file") for kind in ("GIF", "BMP", "TIFF")),
-        *((data, "JPEG data ends early") for data in (GOOD[:100], cut, cut + END, progressive[:900], claiming(64, 99))),
-        (png[:900], "PNG data ends early"),
-        (png[:900] + bytes(9) + png[909:], "PNG data is damaged"),
-        (webp[:900], "WebP data ends early"),
-        (webp[:26] + bytes(9) + webp[35:], "WebP data is damaged"),
-        *((data, "above the limit") for data in too_large()),
-    ]
 
 
 @EVERY_DECODER

@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "cuda/gpu_jpeg.h"
+#include "image/device_scratch.h"
 
 struct Decoder {
     Device *device;
@@ -32,7 +33,6 @@ struct Batch {
     JpegQueue *queue;
     bool queued; // the GPU may be at work, or its doubts are yet to be read
     Scratch memory;
-    size_t used;
     Scratch items, for_gpu, for_host; // of Item, GpuFile and Item *
     size_t count, gpu_count, host_count;
     Desk desks[MAX_WORKERS];
@@ -55,14 +55,8 @@ static Status catch_up(const Batch *batch) {
 }
 
 void batch_free(const Batch *batch, Scratch *memory) {
-    Device *device = batch->decoder->device;
-    if (!device->executor->gpu) {
-        free(memory->at);
-    } else if (memory->at) {
-        (void)catch_up(batch);
-        device->executor->free(device, memory->at);
-    }
-    *memory = (Scratch){};
+    if (memory->at) (void)catch_up(batch);
+    device_scratch_free(batch->decoder->device, memory);
 }
 
 static void close_batch(void *resource) {
@@ -101,28 +95,22 @@ static void describe(void *context, size_t index, int) {
     item->decoded = (Decoded){.decoder = STOKER_DECODER_LIBJPEG};
     record(&item->decoded, picture_describe(item->file, &item->header));
     if (item->decoded.status != STOKER_OK) return;
-    const int size[] = {upright_size(&item->header, AXIS_X), upright_size(&item->header, AXIS_Y)};
-    item->decoded.raster = raster_rgb(nullptr, size, 1);
-    item->decoded.raster.memory = batch->stream ? STOKER_GPU : STOKER_HOST;
+    item->decoded.raster = (Raster){.bytes = picture_bytes(&item->header),
+                                    .memory = batch->stream ? STOKER_GPU : STOKER_HOST,
+                                    .size = {upright_size(&item->header, AXIS_X), upright_size(&item->header, AXIS_Y)}};
     const Decoder *decoder = batch->decoder;
     if (decoder->gpu && gpu_jpeg_takes(decoder->gpu, item->file, &item->header)) item->decoded.decoder = decoder->name;
 }
 
 static size_t room_of(const Item *item) {
-    return (size_t)round_up((int64_t)item->decoded.raster.bytes, RASTER_ALIGNMENT);
+    return (size_t)round_up((int64_t)item->decoded.raster.bytes, STOKER_ALIGNMENT);
 }
 
 static Status reserve_memory(Batch *batch) {
-    batch->used = 0;
-    for (size_t i = 0; i < batch->count; i++) batch->used += room_of(item_at(batch, i));
-    if (batch->used <= batch->memory.room) return STOKER_OK;
-    batch_free(batch, &batch->memory);
-    const size_t room = scratch_room_for(batch->used);
-    if (!batch->stream) return scratch_reserve(&batch->memory, room, 1);
-    Device *device = batch->decoder->device;
-    TRY(device->executor->allocate(device, room, &batch->memory.at));
-    batch->memory.room = room;
-    return STOKER_OK;
+    size_t used = 0;
+    for (size_t i = 0; i < batch->count; i++) used += room_of(item_at(batch, i));
+    if (used > batch->memory.room) TRY(catch_up(batch));
+    return device_scratch_reserve(batch->decoder->device, &batch->memory, used);
 }
 
 static void give_to_host(Batch *batch, Item *item) {
@@ -191,7 +179,7 @@ static Status start(Batch *batch, const stoker_picture *files, size_t count) {
 
 Status batch_start(Batch *batch, const stoker_picture *files, size_t count) {
     const Status status = start(batch, files, count);
-    if (status != STOKER_OK) batch->count = batch->used = 0;
+    if (status != STOKER_OK) batch->count = 0;
     return status;
 }
 
@@ -210,26 +198,10 @@ Status batch_finish(Batch *batch) {
 
 const Decoded *batch_item(const Batch *batch, size_t item) { return &item_at(batch, item)->decoded; }
 
-uint8_t *batch_memory(const Batch *batch, size_t *bytes) {
-    *bytes = batch->used;
-    return batch->memory.at;
-}
-
 void *batch_stream(const Batch *batch) { return batch->stream ? batch->stream->own : nullptr; }
 
 Status batch_wait(Batch *batch, void *stream) {
     return batch->stream ? batch->decoder->device->executor->wait(batch->stream, stream, false) : STOKER_OK;
-}
-
-Status batch_fetch(const Batch *batch, size_t item, Scratch *memory, Raster *raster) {
-    *raster = batch_item(batch, item)->raster;
-    if (!batch->stream) return STOKER_OK;
-    TRY(scratch_reserve(memory, raster->bytes, 1));
-    Device *device = batch->decoder->device;
-    TRY(device->executor->copy(device, memory->at, raster->data, raster->bytes));
-    raster->data = memory->at;
-    raster->memory = STOKER_HOST;
-    return STOKER_OK;
 }
 
 void batch_trade(Batch *batch, Scratch *memory) {

@@ -11,17 +11,15 @@
 typedef struct Decoder Decoder;
 typedef struct Batch Batch;
 
-enum { DECODE_ERROR_BYTES = 320, RASTER_ALIGNMENT = STOKER_ALIGNMENT };
+enum { DECODE_ERROR_BYTES = 320 };
 
 // What became of one file.
 typedef struct {
     Status status;
     char error[DECODE_ERROR_BYTES];
     stoker_decoder decoder;
-    // Always upright, dense RGB, at a multiple of RASTER_ALIGNMENT in batch_memory(). Once the batch is finished, its
-    // user may overwrite the pixels.
-    Raster raster;
-    bool revised; // batch_finish() changed the status or the pixels, though never the raster's place or size
+    Raster raster; // those of a batch share one allocation
+    bool revised;  // batch_finish() changed the status or the pixels, though never the raster's place or size
 } Decoded;
 
 // Each lives until `pool` is destroyed, and must not outlive what it was made from. They need guarded().
@@ -38,16 +36,11 @@ Status batch_finish(Batch *batch);
 // Valid from batch_start() on. Work that is ordered after batch_stream() may read the rasters at once, with no wait on
 // the host; what it made of an item counts unless batch_finish() then marks that as revised.
 const Decoded *batch_item(const Batch *batch, size_t item);
-// The one allocation that holds the rasters. It moves only when a batch needs another size. `*bytes` is the used part.
-uint8_t *batch_memory(const Batch *batch, size_t *bytes);
 // For stoker_session_wait() or stoker_session_set_stream(); null on the CPU.
 void *batch_stream(const Batch *batch);
 
 // Later starts write nothing until the work that is now queued on a CUDA stream is done. It returns at once.
 Status batch_wait(Batch *batch, void *stream);
-
-// Gives a good item of a finished batch on the host: as it is on the CPU, and else copied to `memory`.
-Status batch_fetch(const Batch *batch, size_t item, Scratch *memory, Raster *raster);
 
 // Trades a finished batch's allocation for another one of its device, or for an empty one. The items stay as they are.
 void batch_trade(Batch *batch, Scratch *memory);

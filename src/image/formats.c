@@ -10,7 +10,7 @@ static const struct {
     size_t offset;
     const char *signature, *name;
     Status (*describe)(stoker_picture file, PictureHeader *header);
-} FORMATS[] = {{0, "\xFF\xD8", "JPEG", libjpeg_describe},
+} FORMATS[] = {{0, "\xFF\xD8", "JPEG", jpeg_describe},
                {0, "\x89PNG", "PNG", png_describe},
                {8, "WEBP", "WebP", webp_describe},
                {0, "GIF8", "GIF"},

@@ -42,7 +42,7 @@ Status jpeg_check_flawless(stoker_picture file);
 // For the files of the formats
 
 // Each sets the size through header_set_size(), the function, and the orientation if the file states one.
-Status libjpeg_describe(stoker_picture file, PictureHeader *header);
+Status jpeg_describe(stoker_picture file, PictureHeader *header);
 Status png_describe(stoker_picture file, PictureHeader *header);
 Status webp_describe(stoker_picture file, PictureHeader *header);
 

@@ -187,6 +187,6 @@ static Status describe(Reader *reader) {
     return STOKER_OK;
 }
 
-Status libjpeg_describe(stoker_picture file, PictureHeader *header) {
+Status jpeg_describe(stoker_picture file, PictureHeader *header) {
     return read_file(&(Reader){.file = file, .described = header}, describe);
 }

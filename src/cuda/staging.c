@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "cuda/pointers.h"
+
 enum {
     KERNEL_ALIGNMENT = 16,
     SMALL_INPUT = 64 << 10,  // up to here a copy costs its latency rather than its bytes
@@ -107,25 +109,19 @@ size_t staging_most_bytes(const Plan *plan) {
 
 // Routes
 
-// Asks the driver only about a new pointer. A kernel that touched host memory or another context's would spoil the
-// context for the whole process, so a false claim is refused here and a stranger's memory is copied.
+// Asks the driver only about a new pointer. A false claim is refused, and a stranger's memory is copied.
 static Status locate(const Staging *staging, Port *port, const Binding *binding) {
     if (binding->data == port->seen.data && binding->memory == port->seen.memory) return STOKER_OK;
-    unsigned type = 0;
-    int ordinal = -1;
-    CUcontext context = nullptr; // memory from a pool has none
-    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                                   CU_POINTER_ATTRIBUTE_CONTEXT};
-    TRY(CU(cuPointerGetAttributes, COUNT_OF(asked), asked, (void *[]){&type, &ordinal, (void *)&context},
-           (CUdeviceptr)binding->data));
-    if (!type && binding->memory == STOKER_GPU)
+    Home home;
+    TRY(pointer_home(&staging->card->device, binding->data, &home));
+    if (home == HOME_UNKNOWN && binding->memory == STOKER_GPU)
         return FAIL(STOKER_INVALID, "%s %zu is marked STOKER_GPU, but its data is not in GPU memory",
                     port->buffer->role == BUFFER_INPUT ? "input" : "output", port->buffer->port);
-    const bool here = type == CU_MEMORYTYPE_DEVICE && ordinal == staging->card->ordinal &&
-                      (!context || context == staging->card->context);
     // A large tensor in the caller's pinned memory needs no staging.
-    const bool by_host = binding->memory == STOKER_HOST && (!type || (type == CU_MEMORYTYPE_HOST && port->small));
-    port->location = by_host ? HOST_COPIES : here && binding->memory == STOKER_GPU ? KERNELS_REACH : DRIVER_COPIES;
+    const bool by_host =
+        binding->memory == STOKER_HOST && (home == HOME_UNKNOWN || (home == HOME_PINNED && port->small));
+    const bool here = home == HOME_HERE && binding->memory == STOKER_GPU;
+    port->location = by_host ? HOST_COPIES : here ? KERNELS_REACH : DRIVER_COPIES;
     port->seen = *binding;
     return STOKER_OK;
 }

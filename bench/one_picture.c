@@ -2,7 +2,7 @@
 // already on the GPU: build/programs/one_picture MODEL FILE SCORE
 #include "program.h"
 
-enum { WARM_UP_MS = 200, RUNS = 1001, MAX_FILE_BYTES = 64 << 20 };
+enum { WARM_UP_MS = 200, RUNS = 1001 };
 
 // One of `file` and `frame` is null.
 static double time_ms(stoker_vision *detector, const stoker_picture *file, const stoker_frame *frame,
@@ -22,11 +22,7 @@ static double time_ms(stoker_vision *detector, const stoker_picture *file, const
 
 int main(int argc, char **argv) {
     need(argc == 4, "usage: one_picture MODEL FILE SCORE");
-    static char bytes[MAX_FILE_BYTES];
-    FILE *stream = fopen(argv[2], "rbe");
-    need(stream, "the picture cannot be opened");
-    const stoker_picture file = {bytes, fread(bytes, 1, sizeof bytes, stream)};
-    (void)fclose(stream);
+    const stoker_picture file = read_picture(argv[2]);
 
     const stoker_options model = {sizeof model, "cuda", STOKER_PRECISION_FP16};
     stoker_vision *detector;
@@ -46,5 +42,6 @@ int main(int argc, char **argv) {
     stoker_album_destroy(album);
     stoker_reader_destroy(reader);
     stoker_vision_destroy(detector);
+    free((void *)file.data);
     return EXIT_SUCCESS;
 }

@@ -80,8 +80,12 @@ typedef struct stoker_port {
 typedef enum stoker_precision {
     STOKER_PRECISION_DEFAULT = 0, /* the file's types, with TF32 products on the GPU */
     STOKER_PRECISION_EXACT,       /* the file's types, no TF32 */
-    STOKER_PRECISION_FP16         /* float16 products on the GPU; a run that overflows is redone in the file's types */
+    STOKER_PRECISION_FP16,        /* float16 products on the GPU; a run that overflows is redone in the file's types */
+    STOKER_PRECISION_INT8         /* the same, with quantised products in eight bits; see stoker_model_calibrate() */
 } stoker_precision;
+
+/* Such as "fp16"; NULL for a number that is no precision. */
+STOKER_API const char *stoker_precision_name(stoker_precision precision);
 
 /* The range of a named free dimension; a run outside it is refused. */
 typedef struct stoker_dim {
@@ -132,6 +136,26 @@ STOKER_API stoker_status stoker_inspect(const char *path, char **json);
  * `options` may be NULL. An engine keeps its precision if theirs is an unforced default, and each of its dimensions
  * that they do not name. It holds machine code, so trust it as you would a program. Threads may share a model. */
 STOKER_API stoker_status stoker_model_load(const char *path, const stoker_options *options, stoker_model **model);
+
+/* Gives the host inputs of one sample for `model`, valid until the next call. It is asked for some samples again. */
+typedef stoker_status stoker_sample_reader(void *user, const stoker_model *model, size_t index,
+                                           const stoker_tensor **inputs, size_t *input_count);
+
+typedef struct stoker_calibration {
+    size_t size;
+    size_t samples;
+    stoker_sample_reader *read;
+    void *user;
+    double tolerance; /* of the relative error at the last products; 0 for 0.02 */
+} stoker_calibration;
+
+/* stoker_model_load() with STOKER_PRECISION_INT8 for a model that has no scales: it finds them on the CPU, and leaves
+ * as many layers wide as the tolerance needs. stoker_model_save() keeps them. `json` may be NULL, and else gets the
+ * report of docs/quantising.md, to be freed with free(). */
+STOKER_API stoker_status stoker_model_calibrate(const char *path, const stoker_options *options,
+                                                const stoker_calibration *calibration, stoker_model **model,
+                                                char **json);
+
 /* Sessions keep their model alive, so the order of destroys is free. */
 STOKER_API void stoker_model_destroy(stoker_model *model);
 

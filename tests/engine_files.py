@@ -25,14 +25,16 @@ def string(data):
 def sealed(body):
     """The file with this body."""
     hashes = [xxh3(body[start : start + BLOCK_BYTES]) for start in range(0, len(body), BLOCK_BYTES)]
-    return MAGIC + numbers(1, HEADER_BYTES + len(body), xxh3(numbers(*hashes))) + body
+    return MAGIC + numbers(2, HEADER_BYTES + len(body), xxh3(numbers(*hashes))) + body
 
 
-def body(model, *, precision=0, dims=None, data=None, writer="0.0.0"):
+def body(model, *, precision=0, dims=None, scales=None, data=None, writer="0.0.0"):
     """All but the header and the derived part."""
-    dims, data = dims or {}, data or {}
+    dims, scales, data = dims or {}, scales or {}, data or {}
     fields = [numbers(precision, len(dims))]
     fields += [string(name.encode()) + numbers(*bounds) for name, bounds in dims.items()]
+    fields += [numbers(len(scales))]
+    fields += [string(name.encode()) + struct.pack("<qqd", *parts) for name, parts in scales.items()]
     fields += [string(model), numbers(len(data))]
     fields += [string(location.encode()) + string(content) for location, content in data.items()]
     return b"".join([*fields, string(writer.encode())])

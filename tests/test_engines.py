@@ -32,6 +32,15 @@ FORMAT_1 = bytes.fromhex("""
     0000004000004040 0500000000000000 302e302e30000000 6f6620616e79206c 61796f7574
 """)
 
+# a = Relu(x) and y = a + a in the precision int8, with `a` as uint8 of scale 0.5 and zero point 3. Never change it.
+FORMAT_2 = bytes.fromhex("""
+    8953544f4b45520a 0200000000000000 d000000000000000 8e554f163a27d145 0300000000000000 0000000000000000
+    0100000000000000 0100000000000000 6100000000000000 0200000000000000 0300000000000000 000000000000e03f
+    4c00000000000000 080a3a420a0e0a01 7812016122045265 6c753a000a100a01 610a016112017922 034164643a001204
+    636173655a130a01 78120e0a0c080112 080a0208010a0208 0462030a01794204 0a00101600000000 0000000000000000
+    0500000000000000 302e302e30000000
+""")
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -67,6 +76,19 @@ def test_a_file_of_format_1_opens_whole(device):
         assert model.run({"x": np.float32([[1, 10]])})["y"].tolist() == [[2, 30]]
         with pytest.raises(binding.Error, match="must be from 1 to 4"):
             model.run({"x": np.zeros((5, 2), np.float32)})
+
+
+def test_a_file_of_format_2_opens_whole(device):
+    assert binding.inspect(FORMAT_2)["engine"]["precision"] == "int8"
+    x = {"x": np.float32([[-1, 0.375, 1.125, 500]])}
+    assert binding.run(FORMAT_2, x, device=device)["y"].tolist() == [[0, 1, 2, 252]]
+    assert binding.run(FORMAT_2, x, device=device, precision="exact")["y"].tolist() == [[0, 0.75, 2.25, 1000]]
+
+
+@pytest.mark.parametrize("parts", [(1, 0, 1.0), (2, 256, 1.0), (3, 128, 1.0), (2, 0, 0.0), (2, 0, -1.0), (2, 0, 1e99)])
+def test_a_scale_that_calibration_cannot_give_is_refused(parts):
+    with pytest.raises(binding.Error, match="a tensor's scale is out of range"):
+        binding.Model(engine_files.sealed(engine_files.body(b"", scales={"a": parts})))
 
 
 def test_build_writes_the_documented_layout_and_needs_its_sources_no_more():
@@ -116,7 +138,7 @@ def test_a_right_checksum_does_not_make_lengths_trusted():
         (FORMAT_1[:-1], f"is cut short: it has {len(FORMAT_1) - 1} bytes, and should have {len(FORMAT_1)}"),
         (FORMAT_1 + b"\n", "is damaged: it has"),
         (FORMAT_1[:-1] + b"?", "is damaged: its checksum is wrong"),
-        (FORMAT_1[:8] + b"\2" + FORMAT_1[9:], "has format 2"),
+        (FORMAT_1[:8] + b"\3" + FORMAT_1[9:], "has format 3"),
     ],
     ids=["cut", "longer", "changed", "newer"],
 )

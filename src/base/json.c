@@ -30,3 +30,5 @@ Status json_finish(const json_t *value, char **text) {
     *text = json_dumps(value, 0);
     return unless_failed(!*text);
 }
+
+json_t *json_error(double error) { return __builtin_isfinite(error) ? json_real(error) : json_null(); }

@@ -26,6 +26,8 @@ static inline bool type_is_real(Type type) {
     return type == STOKER_FLOAT32 || type == STOKER_FLOAT16 || type == STOKER_FLOAT64;
 }
 
+static inline bool type_is_byte(Type type) { return type == STOKER_INT8 || type == STOKER_UINT8; }
+
 // The least and greatest value of an integer type or of bool.
 int64_t type_min(Type type);
 int64_t type_max(Type type);

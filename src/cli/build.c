@@ -1,9 +1,9 @@
 // stoker build: a model, with its kernels for this GPU, as an engine file.
-#include "job.h"
+#include "calibrate.h"
 
-static int build(Job *job) {
+static int build(Job *job, const Calibration *calibration) {
     if (!job->output_path) return cli_misuse("-o FILE.stoker is missing; see `stoker build --help`");
-    CLI_TRY(job_load(job));
+    CLI_TRY(calibration->folders.count ? calibration_load(calibration, job) : job_load(job));
     CLI_TRY(job_describe_missing_inputs(job));
     CLI_TRY(cli_check(stoker_model_specialise(job->model, job->inputs, job->input_count)));
     CLI_TRY(job_build_ranges(job));
@@ -14,9 +14,14 @@ static int build(Job *job) {
 
 int build_command(int argc, char **argv) {
     Job job = {};
+    Calibration calibration = {};
     const CliOption options[] = {
         {"output", "FILE.stoker", "where to write the engine file", cli_take_text, (void *)&job.output_path, 'o'},
         job_input_option(&job),
+        {"calibrate", "DIR", "for int8: pictures or .npy files like the real inputs; NAME=DIR for each of several",
+         cli_take_another, &calibration.folders},
+        {"tolerance", "E", "for --calibrate: the relative error at which layers are left wide; by default 0.02",
+         cli_take_amount, &calibration.tolerance},
         {},
     };
     const CliSyntax syntax = {
@@ -31,7 +36,8 @@ int build_command(int argc, char **argv) {
         .loads_model = true,
     };
     cli_parse(argc, argv, &syntax, &job.arguments);
-    const int status = build(&job);
+    const int status = build(&job, &calibration);
+    free((void *)calibration.folders.at);
     job_free(&job);
     return status;
 }

@@ -51,6 +51,8 @@ json_t *cli_json_text(const char *text);
 // A member of an object; null or 0 if it is of another kind.
 const char *cli_json_string(const json_t *object, const char *key);
 double cli_json_number(const json_t *object, const char *key);
+// A measured error, which is infinite where the library gives null.
+double cli_json_error(const json_t *object, const char *key);
 // Writes `value` to standard output on one line, and releases it.
 void cli_print_json(json_t *value);
 
@@ -80,6 +82,12 @@ typedef struct {
     char letter; // of its short form, or 0
 } CliOption;
 
+typedef struct {
+    const char **at; // for free()
+    size_t count;
+} CliTexts;
+
+bool cli_take_another(const char *text, void *target);  // CliTexts
 bool cli_take_text(const char *text, void *target);     // const char *
 bool cli_take_count(const char *text, void *target);    // int, 1 or more
 bool cli_take_fraction(const char *text, void *target); // float, from 0 to 1

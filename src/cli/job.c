@@ -6,18 +6,9 @@
 
 #include "npy.h"
 
-static bool take_input(const char *text, void *target) {
-    Job *job = target;
-    if (!*text) return false;
-    job->input_options =
-        (const char **)cli_need(reallocarray((void *)job->input_options, job->input_option_count + 1, sizeof text));
-    job->input_options[job->input_option_count++] = text;
-    return true;
-}
-
 CliOption job_input_option(Job *job) {
-    return (CliOption){"input", "NAME=FILE.npy", "one of the inputs; a model's only input needs no NAME=", take_input,
-                       job};
+    return (CliOption){"input", "NAME=FILE.npy",
+                       "one of the inputs; a model's only input needs no NAME=", cli_take_another, &job->input_options};
 }
 
 CliOption job_output_option(Job *job) {
@@ -41,9 +32,10 @@ static int check_outputs(const Job *job) {
     return job_check_not_output(job, job->arguments.operands[0]);
 }
 
-static int read_input(Job *job, const char *option) {
+int job_split_input(const stoker_model *model, const char *flag, const char *option, const char **input,
+                    const char **file) {
     size_t count, length = strcspn(option, "=");
-    const stoker_port *ports = stoker_model_inputs(job->model, &count);
+    const stoker_port *ports = stoker_model_inputs(model, &count);
     const char *name = option, *path = option[length] ? option + length + 1 : nullptr;
     if (count == 1 && (!path || access(option, F_OK) == 0)) {
         name = ports->name;
@@ -58,10 +50,17 @@ static int read_input(Job *job, const char *option) {
         length = own;
         path = option + own + 1;
     }
-    if (!path) return cli_misuse("the model has %zu inputs, so --input must be NAME=%s", count, option);
-    CLI_TRY(job_check_not_output(job, path));
+    if (!path) return cli_misuse("the model has %zu inputs, so --%s must be NAME=%s", count, flag, option);
+    *input = cli_need(strndup(name, length));
+    *file = path;
+    return EXIT_SUCCESS;
+}
+
+static int read_input(Job *job, const char *option) {
     stoker_tensor *tensor = &job->inputs[job->input_count++];
-    tensor->name = cli_need(strndup(name, length));
+    const char *path = nullptr;
+    CLI_TRY(job_split_input(job->model, "input", option, &tensor->name, &path));
+    CLI_TRY(job_check_not_output(job, path));
     return npy_read(path, tensor);
 }
 
@@ -70,8 +69,8 @@ int job_load(Job *job) {
     CLI_TRY(cli_check(stoker_model_load(job->arguments.operands[0], &job->arguments.model, &job->model)));
     size_t count;
     (void)stoker_model_inputs(job->model, &count);
-    job->inputs = cli_need(calloc(count + job->input_option_count + 1, sizeof *job->inputs));
-    for (size_t i = 0; i < job->input_option_count; i++) CLI_TRY(read_input(job, job->input_options[i]));
+    job->inputs = cli_need(calloc(count + job->input_options.count + 1, sizeof *job->inputs));
+    for (size_t i = 0; i < job->input_options.count; i++) CLI_TRY(read_input(job, job->input_options.at[i]));
     job->given_count = job->input_count;
     return EXIT_SUCCESS;
 }
@@ -184,7 +183,7 @@ void job_free(Job *job) {
     for (size_t i = 0; i < job->output_count; i++) free(job->outputs[i].data);
     free(job->inputs);
     free(job->outputs);
-    free((void *)job->input_options);
+    free((void *)job->input_options.at);
     stoker_session_destroy(job->session);
     stoker_model_destroy(job->model);
 }

@@ -9,8 +9,7 @@ enum { JOB_REPORTS = 3 };
 // Start with it zeroed.
 typedef struct {
     CliArguments arguments; // the first operand is the model
-    const char **input_options;
-    size_t input_option_count;
+    CliTexts input_options;
     const char *output_path;               // may be null
     const char *report_paths[JOB_REPORTS]; // further files that the command will write; null where there is none
 
@@ -25,6 +24,10 @@ typedef struct {
 // The rows of --input and --output, for a command's table of options.
 CliOption job_input_option(Job *job);
 CliOption job_output_option(Job *job);
+
+// Takes apart the NAME=PATH of the option `flag`. A model's only input needs no NAME=. Free `*input` with free().
+int job_split_input(const stoker_model *model, const char *flag, const char *option, const char **input,
+                    const char **file);
 
 // Fails if `path` is one of the files that the command will write.
 int job_check_not_output(const Job *job, const char *path);

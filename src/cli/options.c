@@ -33,6 +33,12 @@ bool cli_take_text(const char *text, void *target) {
     return *text;
 }
 
+bool cli_take_another(const char *text, void *target) {
+    CliTexts *texts = target;
+    texts->at = (const char **)cli_need(reallocarray((void *)texts->at, texts->count + 1, sizeof text));
+    return cli_take_text(text, (void *)&texts->at[texts->count++]);
+}
+
 bool cli_take_count(const char *text, void *target) {
     int64_t count;
     if (!read_whole(&text, &count) || *text || count < 1 || count > INT_MAX) return false;
@@ -63,12 +69,10 @@ static bool take_device(const char *text, void *target) {
 }
 
 static bool take_precision(const char *text, void *target) {
-    static const char *const names[] = {
-        [STOKER_PRECISION_DEFAULT] = "default", [STOKER_PRECISION_EXACT] = "exact", [STOKER_PRECISION_FP16] = "fp16"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-        if (strcasecmp(text, names[i]) != 0) continue;
+    for (stoker_precision i = 0; stoker_precision_name(i); i++) {
+        if (strcasecmp(text, stoker_precision_name(i)) != 0) continue;
         stoker_options *options = target;
-        options->precision = (stoker_precision)i;
+        options->precision = i;
         options->force_precision = true;
         return true;
     }
@@ -154,7 +158,7 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
     stoker_options *model = &arguments->model;
     const CliOption model_options[] = {
         {"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device, (void *)&model->device},
-        {"precision", "PRECISION", "default (TF32 products on a GPU), exact or fp16", take_precision, model},
+        {"precision", "PRECISION", "default (TF32 products on a GPU), exact, fp16 or int8", take_precision, model},
         {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", take_dim, arguments},
         {"plugin", "FILE.so", "a library with further operators; it may be given again", take_plugin, arguments},
         {"threads", "N", "how many host threads to use; by default, one a core", cli_take_count, &model->threads},

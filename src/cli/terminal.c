@@ -12,6 +12,8 @@
 
 #include "cli.h"
 
+#include <math.h>
+
 static bool bar_showing; // under the lock of stderr
 
 void *cli_need(void *memory) {
@@ -106,6 +108,11 @@ json_t *cli_json_text(const char *text) {
 
 const char *cli_json_string(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
+}
+
+double cli_json_error(const json_t *object, const char *key) {
+    const json_t *error = json_object_get(object, key);
+    return json_is_number(error) ? json_number_value(error) : HUGE_VAL;
 }
 
 double cli_json_number(const json_t *object, const char *key) {

@@ -1,5 +1,4 @@
 // stoker verify: a device's outputs against the CPU executor's, and the node at which they part.
-#include <math.h>
 #include <string.h>
 
 #include "job.h"
@@ -12,18 +11,13 @@ typedef struct {
 } Verify;
 
 // The report has null for an infinite error.
-static double error_of(const json_t *object, const char *key) {
-    const json_t *error = json_object_get(object, key);
-    return json_is_number(error) ? json_number_value(error) : INFINITY;
-}
-
 static void add_output(CliTable *table, const json_t *output) {
     const json_t *shape = json_object_get(output, "shape"), *expected = json_object_get(output, "cpu_shape");
     const json_int_t non_finite = json_integer_value(json_object_get(output, "non_finite"));
     cli_table_add(table, "%s", cli_json_string(output, "name"));
     cli_table_add(table, "%s", cli_json_string(output, "type"));
     cli_table_add_shape(table, shape);
-    cli_table_add(table, "%.1e", error_of(output, "error"));
+    cli_table_add(table, "%.1e", cli_json_error(output, "error"));
     const char *verdict = json_is_true(json_object_get(output, "passed")) ? "ok" : "departs";
     if (!json_equal(shape, expected)) {
         char *text = cli_need(json_dumps(expected, 0));
@@ -48,7 +42,7 @@ static void print_outputs(const json_t *report) {
            json_is_true(json_object_get(report, "passed")) ? "passed" : "failed", cli_json_string(report, "device"),
            cli_json_string(report, "precision"),
            json_is_true(json_object_get(report, "widened")) ? ", redone in the file's types," : "",
-           error_of(report, "tolerance"));
+           cli_json_error(report, "tolerance"));
 }
 
 static int name_departure(const json_t *departure) {
@@ -63,7 +57,7 @@ static int name_departure(const json_t *departure) {
                       cli_json_string(json_array_get(nodes, i), "operator"));
     (void)fclose(stream);
     const char *value = cli_json_string(departure, "value");
-    const double error = error_of(departure, "error"), before = error_of(departure, "input_error");
+    const double error = cli_json_error(departure, "error"), before = cli_json_error(departure, "input_error");
     const int status =
         count == 1 ? cli_fail("the first node to depart is %s: '%s' has an error of %.1e, from inputs within %.1e",
                               (char *)cli_need(names), value, error, before)
@@ -104,7 +98,8 @@ int verify_command(int argc, char **argv) {
     Verify verify = {.tolerance = -1};
     Job *job = &verify.job;
     const CliOption options[] = {
-        {"tolerance", "E", "the greatest error, 0 or more; by default 1e-4 (exact), 5e-3 (default) or 1e-2 (fp16)",
+        {"tolerance", "E",
+         "the greatest error, 0 or more; by default 1e-4 (exact), 5e-3 (default), 1e-2 (fp16) or 5e-2 (int8)",
          cli_take_amount, &verify.tolerance},
         {"seed", "N", "a number from 1 that gives other made-up inputs", cli_take_count, &job->seed},
         {"json", nullptr, "print the report as a JSON object", nullptr, &verify.json},

@@ -10,7 +10,3 @@ typedef Status Job(Pool *pool, void *context, size_t item);
 // Runs `job` for each item below `items`, and reports under the name `task`. After a failure no further item starts,
 // and its status and message become the caller's.
 Status jobs_run(Workers *workers, Progress progress, const char *task, size_t items, Job *job, void *context);
-
-static inline void progress_report(Progress progress, const char *task, size_t done, size_t total) {
-    if (progress.report && total) progress.report(progress.user, task, done, total);
-}

@@ -4,6 +4,7 @@
 
 #include "base/key.h"
 #include "onnx/onnx.h"
+#include "passes/quantise.h"
 
 typedef VECTOR(stoker_dim) Dims;
 
@@ -15,6 +16,7 @@ typedef struct Engine {
     OnnxFiles onnx;
     stoker_precision precision;
     Dims dims;
+    Quanta quanta;
 
     Entries derived; // kernels and tuning choices; empty if another release wrote the file
 } Engine;

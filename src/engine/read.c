@@ -1,5 +1,6 @@
 // Reading an engine file. A right checksum does not make its lengths right, so every field is checked against the end.
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "engine/format.h"
@@ -46,6 +47,21 @@ static void take_dims(Cursor *cursor, Dims *dims) {
     }
 }
 
+// Whether all are sound.
+static bool take_quanta(Cursor *cursor, Quanta *quanta) {
+    bool sound = true;
+    for (uint64_t left = take_number(cursor); left && !cursor->overrun; left--) {
+        const char *name = take_text(cursor);
+        const uint64_t type = take_number(cursor), zero_point = take_number(cursor), bits = take_number(cursor);
+        const Quantum quantum = {name, type == STOKER_INT8 ? STOKER_INT8 : STOKER_UINT8, (int64_t)zero_point,
+                                 (float)element_real(STOKER_FLOAT64, &bits, 0)};
+        sound &= quantum.type == type && quantum.zero_point >= type_min(quantum.type) &&
+                 quantum.zero_point <= type_max(quantum.type) && isnormal(quantum.scale) && quantum.scale > 0;
+        PUSH(cursor->pool, *quanta, quantum);
+    }
+    return sound;
+}
+
 static void take_onnx(Cursor *cursor, OnnxFiles *onnx) {
     onnx->model = take_bytes(cursor);
     for (uint64_t left = take_number(cursor); left && !cursor->overrun; left--) {
@@ -71,10 +87,12 @@ static Status read_body(Pool *pool, Bytes body, Engine *engine) {
     Cursor cursor = {pool, body};
     const uint64_t precision = take_number(&cursor);
     take_dims(&cursor, &engine->dims);
+    const bool sound = engine->version < FIRST_WITH_QUANTA || take_quanta(&cursor, &engine->quanta);
     take_onnx(&cursor, &engine->onnx);
     engine->writer = take_text(&cursor);
     if (cursor.overrun) return FAIL(STOKER_INVALID, "the engine file is damaged: a field runs past its end");
-    if (precision > STOKER_PRECISION_FP16)
+    if (!sound) return FAIL(STOKER_INVALID, "the engine file is damaged: a tensor's scale is out of range");
+    if (precision > STOKER_PRECISION_INT8)
         return FAIL(STOKER_UNSUPPORTED, "the engine file is from Stoker %s, and has a precision that Stoker %s lacks",
                     engine->writer, STOKER_VERSION);
     engine->precision = (stoker_precision)precision;

@@ -337,9 +337,25 @@ Ex ex_select(Ex condition, Ex yes, Ex no) {
     return ex_intern(draft);
 }
 
+// The integer of a clamped real lies between its bounds, or is the 0 of a NaN.
+static void bound_conversion(Expr *draft, Ex a) {
+    const bool rounded = a->op == EX_ROUND;
+    if (rounded) a = a->args[0];
+    if (draft->kind != INTEGER || a->op != EX_MIN || a->args[0]->op != EX_MAX) return;
+    const Ex least = a->args[0]->args[1], most = a->args[1];
+    if (least->op != EX_CONSTANT || most->op != EX_CONSTANT) return;
+    const int64_t low = real_to_integer(rounded ? rint(least->real) : least->real),
+                  high = real_to_integer(rounded ? rint(most->real) : most->real);
+    ex_set_range(draft, min64(min64(low, high), 0), max64(high, 0));
+}
+
 Ex ex_convert(Ex a, Kind kind) {
     if (a->kind == kind) return a;
-    if (a->op != EX_CONSTANT) return ex_intern(draft_of(EX_CONVERT, kind, 1, &a));
+    if (a->op != EX_CONSTANT) {
+        Expr draft = draft_of(EX_CONVERT, kind, 1, &a);
+        bound_conversion(&draft, a);
+        return ex_intern(draft);
+    }
     if (a->kind != INTEGER) return ex_constant(a->owner, kind, a->real);
     return ex_constant(a->owner, kind, kind == FLOAT ? (double)(float)a->integer : (double)a->integer);
 }

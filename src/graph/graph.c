@@ -98,6 +98,7 @@ Node *copier_node(Copier *copier, const Node *node) {
 
 Graph *graph_copy(Pool *pool, const Graph *graph) {
     Graph *copy = graph_create(pool);
+    copy->keeps_bytes = graph->keeps_bytes;
     Copier copier = {copy, {pool}};
     copy->inputs = copy_values(&copier, graph->inputs);
     FOR_EACH (node, graph->nodes) PUSH(pool, copy->nodes, copier_node(&copier, *node));

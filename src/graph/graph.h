@@ -104,7 +104,8 @@ typedef struct Graph {
     VECTOR(int64_t) opt_sizes;   // of those whose range the user gave
     ExList conditions;           // on those sizes, that rewriting has taken for granted
     Nodes nodes;
-    bool final; // it is about to be planned, so nothing more will become known about its inputs
+    bool final;       // it is about to be planned, so nothing more will become known about its inputs
+    bool keeps_bytes; // dequantised weights are not folded, so that a plan can multiply their bytes
     VECTOR(Property) metadata;
     Declared declared; // empty in a copy
 } Graph;

@@ -52,7 +52,9 @@ typedef struct {
     Ex a, b;
     Ex a_variables[PRODUCT_RANK], b_variables[PRODUCT_RANK];
     int64_t stride[2], dilation[2];
-    Type type;          // what the GPU multiplies in: float32 or float16
+    // What the GPU multiplies in: float32, float16, or a byte that holds `a` + `zero_point`, with `b` as int8.
+    Type type;
+    int64_t zero_point;
     int overflow_fault; // as in Buffer, for operands that are narrowed on their way in
 } Product;
 

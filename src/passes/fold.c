@@ -109,9 +109,15 @@ static Status compute(Folder *folder, Pool *pool, const Node *node) {
     return STOKER_OK;
 }
 
+static bool stays_quantised(const Graph *graph, const Node *node) {
+    const Value *x = graph->keeps_bytes && node_is(node, "DequantizeLinear") ? node->inputs.at[0] : nullptr;
+    return x && type_is_byte(x->type) && x->rank > 1;
+}
+
 Status fold_node(Folder *folder, const Node *node, bool *folded) {
     *folded = fold_elements(folder->graph->pool, node);
-    if (*folded || !is_computable(node) || !may_grow(folder, node)) return STOKER_OK;
+    if (*folded || !is_computable(node) || stays_quantised(folder->graph, node) || !may_grow(folder, node))
+        return STOKER_OK;
     *folded = true;
     if (keeps_bytes(node)) {
         make_constant(node->outputs.at[0], node->inputs.at[0]->data);

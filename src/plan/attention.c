@@ -17,20 +17,14 @@ typedef struct {
     int visits;
 } Finder;
 
-static Step *writer_of(Finder *f, Ex load) {
-    Step **writer = load->op == EX_LOAD ? traffic_of(&f->traffic, load->buffer)->writer : nullptr;
-    return writer ? *writer : nullptr;
-}
-
 // What a map with no loop and no check gives for `load`, or null.
 static Ex behind(Finder *f, Ex load) {
-    const Step *map = writer_of(f, load);
-    if (!map || !is_indexed_plainly(map) || map->value->has_reduce || f->visits++ >= MAX_VISITS) return nullptr;
-    if (has_op(f->traffic.pool, map->value, EX_CHECK)) return nullptr;
+    const Step *map = plain_map_behind(&f->traffic, load);
+    if (!map || f->visits++ >= MAX_VISITS) return nullptr;
     return ex_substitute(map->value, map->rank, map->variables, load->args);
 }
 
-static void take_over(Finder *f, Ex load) { step_absorb(f->plan->pool, &f->attention, writer_of(f, load)); }
+static void take_over(Finder *f, Ex load) { step_absorb(f->plan->pool, &f->attention, writer_of(&f->traffic, load)); }
 
 // Looks through maps for a load that `goal` has an expression for. Gives `e` with that in its place, or null.
 static Ex search(Finder *f, Ex e, Ex (*goal)(Finder *f, Ex load)) {
@@ -122,7 +116,7 @@ static bool is_at(const Step *product, const Ex *point, Ex load) {
 
 // A product with the attention's groups, whose rows are the queries and whose columns are the keys, or the reverse.
 static Ex is_scores(Finder *f, Ex load) {
-    const Step *first = writer_of(f, load);
+    const Step *first = writer_of(&f->traffic, load);
     if (!first || first->kind != STEP_PRODUCT || f->attention.scores.a) return nullptr;
     const Ex *b = first->product.b_variables;
     if (points_of(2, b + B_TAP_Y) > 1 || b[B_CHANNEL]->limit || ex_extent(b[B_CHANNEL]) > MAX_DEPTH) return nullptr;

@@ -106,6 +106,7 @@ static bool can_be_repeated(const Step *head) {
 
 static Step *bundle_from(Bundler *b, Step *head) {
     if (head->kind != STEP_PRODUCT || points_of(OUT_Y, head->variables) > 1 || step_varies(head)) return head;
+    if (kind_of(head->writes.at[0]->type) != FLOAT) return head;
     Step bundle = {STEP_BUNDLE, head->name, .sliced = can_be_sliced(head)};
     if (!bundle.sliced && !can_be_repeated(head)) return head;
     add_stage(b->plan->pool, &bundle, head);

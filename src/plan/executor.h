@@ -56,6 +56,10 @@ typedef struct {
     void *user;
 } Progress;
 
+static inline void progress_report(Progress progress, const char *task, size_t done, size_t total) {
+    if (progress.report && total) progress.report(progress.user, task, done, total);
+}
+
 struct Executor {
     bool gpu;
     // May add to the plan's pool and Exprs, which must outlive the program.

@@ -79,6 +79,7 @@ static void find_followers(Fuser *f, Step *step, size_t place) {
     const ExList loads = loads_of(f->scratch, step->value);
     FOR_EACH (load, loads) {
         const Facts *source = facts_of(f, (*load)->buffer);
+        if (is_quantised(f->plan, (*load)->buffer)) continue; // a kernel is best ended where it has bytes to store
         if (source->latest > facts->latest) *facts = (Facts){.latest = source->latest, .row = source->row};
         int64_t factors[MAX_RANK];
         facts->follows |= source->latest == facts->latest && source->follows && pairs_off(step, *load, factors);
@@ -253,7 +254,9 @@ static bool try_absorbing(Fuser *f, Step *step) {
     const ExList loads = loads_from(f, user, out);
     int64_t factors[MAX_RANK];
     if (loads.count != 1 || !pairs_off(user, loads.at[0], factors) || user->value->has_reduce) return false;
-    if (user->value->kind != FLOAT || weigh(f, user).pinned || chooses_by_size(f, user->value)) return false;
+    if ((user->value->kind != FLOAT && !is_quantised(f->plan, user->writes.at[0])) || weigh(f, user).pinned ||
+        chooses_by_size(f, user->value))
+        return false;
 
     const Ex position = ex_flatten(f->plan->exprs, out->rank, step->index, out->dims);
     Ex inverse[MAX_RANK];

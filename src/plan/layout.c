@@ -123,7 +123,7 @@ static void apply_choice(Layouts *layouts, Buffer *buffer) {
     const bool padded = layouts->plan->options.gpu && buffer->role == BUFFER_ARENA &&
                         choice->strength == PRODUCT_WISH && buffer->dims[axis] > PADDED_MULTIPLE;
     buffer->strides[axis] = 1;
-    buffer->length = round_up(buffer->dims[axis], padded ? PADDED_MULTIPLE : 1);
+    buffer->length = round_up(buffer->dims[axis], padded ? PADDED_MULTIPLE * (type_is_byte(buffer->type) ? 2 : 1) : 1);
     for (int i = buffer->rank - 1; i >= 0; i--) {
         if (i == axis) continue;
         buffer->strides[i] = buffer->length;

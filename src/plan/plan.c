@@ -26,6 +26,7 @@ Status plan_create(Pool *pool, const Graph *graph, PlanOptions options, Plan **p
     Plan *made = NEW(pool, Plan);
     *made = (Plan){pool, exprs_create(pool), options};
     TRY(plan_lower(made, graph));
+    if (graph->keeps_bytes) plan_find_bytes(made);
     if (options.gpu) {
         plan_find_attention(made);
         plan_join_products(made);

@@ -10,6 +10,10 @@ typedef struct {
     Workers *workers; // may be null; needed only until plan_create() returns
 } PlanOptions;
 
+static inline bool uses_float16(stoker_precision precision) {
+    return precision == STOKER_PRECISION_FP16 || precision == STOKER_PRECISION_INT8;
+}
+
 typedef struct Plan {
     Pool *pool;
     Exprs *exprs;

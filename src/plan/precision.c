@@ -1,8 +1,8 @@
 // Which tensors and products are float16. Steps always compute in float; a buffer's type says only how it is stored.
 //
-// With the fp16 precision, a float32 tensor is narrowed when it goes from one product to the next, directly or through
-// steps such as pooling. Whatever leads to a model's output by other arithmetic (scores, coordinates) stays wide, as do
-// the statistics of norms and softmax.
+// With the fp16 and int8 precisions, a float32 tensor is narrowed when it goes from one product to the next, directly
+// or through steps such as pooling. Whatever leads to a model's output by other arithmetic (scores, coordinates) stays
+// wide, as do the statistics of norms and softmax.
 #include <math.h>
 #include <stdatomic.h>
 
@@ -79,10 +79,10 @@ static void note_uses(Table *uses, Ex e, Uses operand, Uses other) {
     }
 }
 
-static void note_step(Table *uses, Step *step) {
+static void note_step(const Plan *plan, Table *uses, Step *step) {
     Ex *bodies[MAX_BODIES];
     const int count = step_bodies(step, bodies);
-    const bool wide = step->writes.at[0]->type != STOKER_FLOAT16;
+    const bool wide = step->writes.at[0]->type != STOKER_FLOAT16 && !is_quantised(plan, step->writes.at[0]);
     for (int body = 0; body < count; body++) {
         const bool scores = step->kind == STEP_ATTENTION && body == BODY_A;
         const bool kept = wide || scores || row_variable(uses->pool, step) >= 0;
@@ -112,7 +112,7 @@ static void narrow_step(Plan *plan, Table *uses, Step *step) {
         step->product.type = STOKER_FLOAT16;
         step->product.overflow_fault = overflow_fault(plan, step);
     }
-    note_step(uses, step);
+    note_step(plan, uses, step);
 }
 
 // A plugin gets the types that the file has.
@@ -134,7 +134,7 @@ static void widen_all(const Plan *plan) {
 void plan_choose_types(Plan *plan) {
     if (!plan->options.gpu) {
         widen_all(plan);
-    } else if (plan->options.precision == STOKER_PRECISION_FP16) {
+    } else if (uses_float16(plan->options.precision)) {
         Table uses = {pool_child(plan->pool)};
         for (size_t i = plan->steps.count; i-- > 0;) narrow_step(plan, &uses, plan->steps.at[i]);
         FOR_EACH (input, plan->inputs)

@@ -54,6 +54,7 @@ static void count_body(Counter *c, Ex body, Type weights) {
 static Unit unit_of(const Plan *plan, const Step *step) {
     if (!plan->options.gpu || product_is_thin(step)) return UNIT_SCALAR;
     if (step->product.type == STOKER_FLOAT16) return UNIT_FP16;
+    if (type_is_byte(step->product.type)) return UNIT_INT8;
     return plan->options.precision == STOKER_PRECISION_EXACT ? UNIT_SCALAR : UNIT_TF32;
 }
 

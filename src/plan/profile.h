@@ -4,7 +4,7 @@
 #include "plan/plan.h"
 
 // The device's units that do a step's arithmetic.
-typedef enum { UNIT_SCALAR, UNIT_TF32, UNIT_FP16, UNIT_COUNT } Unit;
+typedef enum { UNIT_SCALAR, UNIT_TF32, UNIT_FP16, UNIT_INT8, UNIT_COUNT } Unit;
 
 // In microseconds. The first two differ only where steps run side by side.
 typedef struct {

@@ -10,6 +10,25 @@ typedef struct {
     int64_t offset;
 } Move;
 
+// A step's value as its sum * scale + bias. Only a product of bytes has a scale other than 1.
+typedef struct {
+    Ex scale, bias; // the second is null if the value has another form
+} Affine;
+
+static Affine affine_of(Pool *pool, const Step *step) {
+    Step unscaled = *step;
+    const Ex value = step->value, sum = ex_accumulator(value->owner);
+    Ex scale = ex_like(sum, 1);
+    const Ex terms[] = {value, value->op == EX_ADD ? value->args[0] : sum, value->op == EX_ADD ? value->args[1] : sum};
+    for (size_t i = 0; i < COUNT_OF(terms) && type_is_byte(step->product.type); i++) {
+        if (terms[i]->op != EX_MUL || terms[i]->args[0] != sum || has_op(pool, terms[i]->args[1], EX_ACCUMULATOR))
+            continue;
+        scale = terms[i]->args[1];
+        unscaled.value = replace_load(value, terms[i], sum);
+    }
+    return (Affine){scale, bias_of(pool, &unscaled)};
+}
+
 // The one axis of the result that the columns run along, or -1.
 static int column_axis(const Step *step) {
     const Ex column = step->variables[OUT_COLUMN];
@@ -30,7 +49,7 @@ static Step **projection_behind(Table *traffic, Ex operand) {
     const Traffic *uses = traffic_of(traffic, buffer);
     const Step *step = uses->writer ? *uses->writer : nullptr;
     if (!step || step->kind != STEP_PRODUCT || uses->opaque || buffer->role != BUFFER_ARENA) return nullptr;
-    const bool plain = points_of(2, step->product.b_variables + B_TAP_Y) == 1 && bias_of(traffic->pool, step) &&
+    const bool plain = points_of(2, step->product.b_variables + B_TAP_Y) == 1 && affine_of(traffic->pool, step).bias &&
                        column_axis(step) >= 0;
     return plain && loads_only_constants(traffic->pool, step->value) &&
                    loads_only_constants(traffic->pool, step->product.b)
@@ -75,9 +94,12 @@ static void join(Plan *plan, Table *traffic, Step **earlier, Step **later) {
     Product *product = &first->product;
     product->b =
         chain_along(B_COLUMN, product->b, product->b_variables, second->product.b, second->product.b_variables);
-    const Ex bias = chain_along(OUT_COLUMN, bias_of(traffic->pool, first), first->variables,
-                                bias_of(traffic->pool, second), second->variables);
-    first->value = ex_add(ex_accumulator(plan->exprs), bias);
+    const Affine one = affine_of(traffic->pool, first), other = affine_of(traffic->pool, second);
+    Step scaled = *first; // for variables of its own
+    const Ex bias = chain_along(OUT_COLUMN, one.bias, first->variables, other.bias, second->variables);
+    Ex scale = chain_along(OUT_COLUMN, one.scale, scaled.variables, other.scale, second->variables);
+    scale = ex_substitute(scale, PRODUCT_RANK, scaled.variables, first->variables);
+    first->value = ex_add(ex_mul(ex_accumulator(plan->exprs), scale), bias);
     first->index[axis] = first->variables[OUT_COLUMN];
 
     Buffer shape = *part;

@@ -82,6 +82,17 @@ Traffic *traffic_of(Table *table, const Buffer *buffer) {
     return traffic;
 }
 
+Step *writer_of(Table *table, Ex load) {
+    Step **writer = load->op == EX_LOAD ? traffic_of(table, load->buffer)->writer : nullptr;
+    return writer ? *writer : nullptr;
+}
+
+const Step *plain_map_behind(Table *table, Ex load) {
+    const Step *map = writer_of(table, load);
+    const bool plain = map && is_indexed_plainly(map) && !map->value->has_reduce;
+    return plain && !has_op(table->pool, map->value, EX_CHECK) ? map : nullptr;
+}
+
 Table plan_traffic(Pool *pool, const Plan *plan) {
     Table table = {pool};
     FOR_EACH (step, plan->steps) {

@@ -6,6 +6,17 @@
 // Has each node's rule say what it computes, and sets the plan's inputs and outputs.
 Status plan_lower(Plan *plan, const Graph *graph);
 
+static inline bool multiplies_bytes(const Plan *plan) {
+    return plan->options.gpu && plan->options.precision == STOKER_PRECISION_INT8;
+}
+// Whether products write the buffer, or read it, as bytes.
+static inline bool is_quantised(const Plan *plan, const Buffer *buffer) {
+    return multiplies_bytes(plan) && type_is_byte(buffer->type);
+}
+
+// With the int8 precision, has products of dequantised bytes multiply the bytes.
+void plan_find_bytes(Plan *plan);
+
 // Makes one step of a product, a softmax of it, and the product that multiplies that.
 void plan_find_attention(Plan *plan);
 
@@ -60,3 +71,7 @@ typedef struct {
 
 Table plan_traffic(Pool *pool, const Plan *plan);
 Traffic *traffic_of(Table *table, const Buffer *buffer);
+// The step whose result `load` reads. Null if there is none, or if `load` is another expression.
+Step *writer_of(Table *table, Ex load);
+// The same, if that is a map with no loop and no check.
+const Step *plain_map_behind(Table *table, Ex load);

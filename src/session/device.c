@@ -36,6 +36,14 @@ static Status parse_device(const char *name, int *choice) {
     return STOKER_OK;
 }
 
+const char *stoker_precision_name(stoker_precision precision) {
+    static const char *const names[] = {[STOKER_PRECISION_DEFAULT] = "default",
+                                        [STOKER_PRECISION_EXACT] = "exact",
+                                        [STOKER_PRECISION_FP16] = "fp16",
+                                        [STOKER_PRECISION_INT8] = "int8"};
+    return (unsigned)precision < COUNT_OF(names) ? names[precision] : nullptr;
+}
+
 // A caller that was compiled against an older header has a shorter struct; the rest is then zero.
 Status options_read(const stoker_options *given, stoker_options *options) {
     *options = (stoker_options){};
@@ -44,7 +52,7 @@ Status options_read(const stoker_options *given, stoker_options *options) {
     if (given->size > sizeof *options)
         return FAIL(STOKER_UNSUPPORTED, "stoker_options is from a newer version than Stoker %s", stoker_version());
     memcpy(options, given, given->size);
-    if ((unsigned)options->precision > STOKER_PRECISION_FP16)
+    if (!stoker_precision_name(options->precision))
         return FAIL(STOKER_INVALID, "%d is no stoker_precision", (int)options->precision);
     if (options->threads < 0 || options->threads > MAX_THREADS)
         return FAIL(STOKER_INVALID, "threads is %d; expected 0 to %d", options->threads, MAX_THREADS);

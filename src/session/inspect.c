@@ -55,12 +55,10 @@ static void put_origin(Inspection *inspection, const Graph *graph) {
 }
 
 static void put_engine(Inspection *inspection, const Engine *engine) {
-    static const char *const precisions[] = {
-        [STOKER_PRECISION_DEFAULT] = "default", [STOKER_PRECISION_EXACT] = "exact", [STOKER_PRECISION_FP16] = "fp16"};
     json_t *about = put(inspection, inspection->root, "engine", json_object());
     put(inspection, about, "format", json_integer(engine->version));
     put_text(inspection, about, "stoker", engine->writer);
-    put_text(inspection, about, "precision", precisions[engine->precision]);
+    put_text(inspection, about, "precision", stoker_precision_name(engine->precision));
     json_t *dims = put(inspection, about, "dims", json_object());
     FOR_EACH (dim, engine->dims) {
         const char *name = printable_in_json(inspection->pool, dim->name);

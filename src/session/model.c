@@ -14,6 +14,7 @@ typedef struct {
     stoker_options options;
     GraphEdit *edit;
     void *context;
+    Quanta quanta; // in place of the file's, if there are any
     stoker_model *model;
 } Load;
 
@@ -86,7 +87,15 @@ static Status prepare_graph(const Load *load, Graph *graph) {
         TRY(read_ranges(load->model, graph));
         fix_dims(load->model, graph);
     }
-    return graph_simplify(graph);
+    if (load->model->precision != STOKER_PRECISION_INT8) return graph_simplify(graph);
+    const Quanta quanta = load->model->engine->quanta;
+    if (!quanta.count && !graph_is_quantised(graph))
+        return FAIL(STOKER_INVALID,
+                    "the precision int8 needs scales, but the model has no DequantizeLinear nodes and is "
+                    "not calibrated; see 'stoker build --calibrate'");
+    graph->keeps_bytes = true;
+    TRY(graph_simplify(graph));
+    return graph_quantise(graph, quanta);
 }
 
 static Status edit_graph(const Load *load, Graph *graph) {
@@ -105,6 +114,11 @@ static Status load_model(void *context) {
     Graph *graph;
     TRY(engine_read(load->pool, load->path, load->options.threads, engine, &graph));
     TRY(apply_options(load->pool, &load->options, engine));
+    if (load->quanta.count) engine->quanta = (Quanta){};
+    FOR_EACH (quantum, load->quanta) {
+        PUSH(load->pool, engine->quanta, *quantum);
+        engine->quanta.at[engine->quanta.count - 1].name = pool_format(load->pool, "%s", quantum->name);
+    }
     *model = (stoker_model){.pool = load->pool,
                             .references = 1,
                             .engine = engine,
@@ -128,15 +142,22 @@ static Status load_model(void *context) {
     return STOKER_OK;
 }
 
-Status model_load_edited(const char *path, const stoker_options *options, GraphEdit *edit, void *context,
-                         stoker_model **model) {
+static Status load_with(Load load, const stoker_options *options, stoker_model **model) {
     if (model) *model = nullptr;
-    if (!path || !model) return missing_argument("stoker_model_load");
-    Load load = {.path = path, .edit = edit, .context = context};
+    if (!load.path || !model) return missing_argument("stoker_model_load");
     TRY(options_read(options, &load.options));
     const Status status = in_new_pool(&load.pool, load_model, &load);
     if (!status) *model = load.model;
     return status;
+}
+
+Status model_load_edited(const char *path, const stoker_options *options, GraphEdit *edit, void *context,
+                         stoker_model **model) {
+    return load_with((Load){.path = path, .edit = edit, .context = context}, options, model);
+}
+
+Status model_load_quantised(const char *path, const stoker_options *options, Quanta quanta, stoker_model **model) {
+    return load_with((Load){.path = path, .quanta = quanta}, options, model);
 }
 
 Status stoker_model_load(const char *path, const stoker_options *options, stoker_model **model) {

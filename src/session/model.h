@@ -1,7 +1,7 @@
 // A model from the inside, for the layers that join their own nodes to a file's graph.
 #pragma once
 
-#include "graph/graph.h"
+#include "passes/quantise.h"
 #include "plan/executor.h"
 
 // Changes the graph of a file, already simplified, before it becomes a model. It runs under guarded(), and it
@@ -12,5 +12,7 @@ typedef Status GraphEdit(Graph *graph, const stoker_model *model, void *context)
 // a tensor whose shape[0] is anything up to the bound, with no new build.
 Status model_load_edited(const char *path, const stoker_options *options, GraphEdit *edit, void *context,
                          stoker_model **model);
+// stoker_model_load() with the scales that calibration has found.
+Status model_load_quantised(const char *path, const stoker_options *options, Quanta quanta, stoker_model **model);
 
 Device *model_device(const stoker_model *model);

@@ -70,9 +70,10 @@ static Status take_profile(Pool *pool, void *context) {
     json_hold(pool, root);
     TRY(json_put(root, "peaks",
                  profile->bytes_a_second > 0
-                     ? json_pack("{sf sf sf sf}", "memory_gb_s", profile->bytes_a_second / 1e9, "fp32_tflops",
+                     ? json_pack("{sf sf sf sf sf}", "memory_gb_s", profile->bytes_a_second / 1e9, "fp32_tflops",
                                  profile->flops[UNIT_SCALAR] / 1e12, "tf32_tflops", profile->flops[UNIT_TF32] / 1e12,
-                                 "fp16_tflops", profile->flops[UNIT_FP16] / 1e12)
+                                 "fp16_tflops", profile->flops[UNIT_FP16] / 1e12, "int8_tops",
+                                 profile->flops[UNIT_INT8] / 1e12)
                      : json_null()));
     TRY(json_put(root, "steps", json_array()));
     for (size_t i = 0; i < count; i++) TRY(add_step(pool, profiling, i, json_object_get(root, "steps")));

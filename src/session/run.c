@@ -72,7 +72,7 @@ static Status finish(stoker_session *session, bool captured_too, const Fault **f
 // Data that overflowed once will do so again, so the session gives up its narrow runners for good.
 static Status fail_with(stoker_session *session, const Fault *fault, bool *widened) {
     set_error("%s", fault->message);
-    *widened = fault->overflow && session->demand.precision == STOKER_PRECISION_FP16;
+    *widened = fault->overflow && uses_float16(session->demand.precision);
     if (!*widened) return STOKER_INVALID;
     device_log(session->model->device, STOKER_LOG_WARNING, "%s, so the session now runs in the file's types",
                fault->message);

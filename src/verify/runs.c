@@ -5,6 +5,8 @@
 static void destroy_session(void *session) { stoker_session_destroy(session); }
 static void destroy_model(void *model) { stoker_model_destroy(model); }
 
+void model_hold(Pool *pool, stoker_model *model) { pool_defer(pool, destroy_model, model); }
+
 Status run_model(Pool *pool, const Trial *trial, stoker_model *model, Run *run) {
     const size_t count = model->graph->outputs.count;
     run->outputs = NEW_ARRAY(pool, stoker_tensor, count);
@@ -15,9 +17,8 @@ Status run_model(Pool *pool, const Trial *trial, stoker_model *model, Run *run) 
     return stoker_session_run(run->session, trial->inputs, trial->input_count, run->outputs, count);
 }
 
-Status run_graph(Pool *pool, const Trial *trial, const Graph *graph, Values outputs, Device *device,
-                 stoker_precision precision, Run *run) {
-    const stoker_model *model = trial->model;
+stoker_model *model_variant(Pool *pool, const stoker_model *model, const Graph *graph, Values outputs, Device *device,
+                            stoker_precision precision) {
     Pool *own = pool_child(pool);
     Graph *part = pool_copy(own, graph, 1, sizeof *graph);
     part->pool = own;
@@ -36,6 +37,11 @@ Status run_graph(Pool *pool, const Trial *trial, const Graph *graph, Values outp
                               .progress = model->progress,
                               .lock = PTHREAD_MUTEX_INITIALIZER,
                               .interests = NEW_ARRAY(own, _Atomic(Interest), graph->inputs.count)};
-    pool_defer(pool, destroy_model, variant);
-    return run_model(pool, trial, variant, run);
+    model_hold(pool, variant);
+    return variant;
+}
+
+Status run_graph(Pool *pool, const Trial *trial, const Graph *graph, Values outputs, Device *device,
+                 stoker_precision precision, Run *run) {
+    return run_model(pool, trial, model_variant(pool, trial->model, graph, outputs, device, precision), run);
 }

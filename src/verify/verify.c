@@ -13,15 +13,16 @@ typedef struct {
 
 // The CPU computes a file's float16 tensors in float32, and a GPU rounds them, whatever the precision.
 static double usual_tolerance(const stoker_model *model, const Graph *graph) {
-    static const double TOLERANCES[] = {
-        [STOKER_PRECISION_DEFAULT] = 5e-3, [STOKER_PRECISION_EXACT] = 1e-4, [STOKER_PRECISION_FP16] = 1e-2};
+    static const double TOLERANCES[] = {[STOKER_PRECISION_DEFAULT] = 5e-3,
+                                        [STOKER_PRECISION_EXACT] = 1e-4,
+                                        [STOKER_PRECISION_FP16] = 1e-2,
+                                        [STOKER_PRECISION_INT8] = 5e-2};
     FOR_EACH (node, graph->nodes)
         FOR_EACH (output, (*node)->outputs)
-            if (*output && (*output)->type == STOKER_FLOAT16) return TOLERANCES[STOKER_PRECISION_FP16];
+            if (*output && (*output)->type == STOKER_FLOAT16)
+                return fmax(TOLERANCES[STOKER_PRECISION_FP16], TOLERANCES[model->precision]);
     return TOLERANCES[model->precision];
 }
-
-static json_t *error_json(double error) { return isfinite(error) ? json_real(error) : json_null(); }
 
 static Status put_shape(json_t *entry, const char *key, const stoker_tensor *tensor) {
     TRY(json_put(entry, key, json_array()));
@@ -34,7 +35,7 @@ static Status put_output(Pool *pool, json_t *list, const stoker_tensor *found, c
                          Difference difference, double tolerance) {
     const char *name = printable_in_json(pool, found->name);
     json_t *entry = json_pack("{ss ss so sI sb}", "name", name, "type", stoker_type_name(found->type), "error",
-                              error_json(difference.error), "non_finite", (json_int_t)difference.non_finite, "passed",
+                              json_error(difference.error), "non_finite", (json_int_t)difference.non_finite, "passed",
                               difference.error <= tolerance);
     TRY(json_put(list, nullptr, entry));
     TRY(put_shape(entry, "shape", found));
@@ -44,8 +45,8 @@ static Status put_output(Pool *pool, json_t *list, const stoker_tensor *found, c
 static Status put_departure(Pool *pool, json_t *root, const Departure *departure) {
     if (!departure->value) return json_put(root, "departure", json_null());
     const char *name = printable_in_json(pool, departure->value->name);
-    json_t *entry = json_pack("{ss so so s[]}", "value", name, "error", error_json(departure->error), "input_error",
-                              error_json(departure->input_error), "nodes");
+    json_t *entry = json_pack("{ss so so s[]}", "value", name, "error", json_error(departure->error), "input_error",
+                              json_error(departure->input_error), "nodes");
     TRY(json_put(root, "departure", entry));
     FOR_EACH (node, departure->suspects)
         TRY(json_put_node(pool, json_object_get(entry, "nodes"), (*node)->name, (*node)->type));
@@ -64,10 +65,9 @@ static Status verify(Pool *pool, void *context) {
     const Build *build = found.session->slots->build;
     if (trial->tolerance < 0) trial->tolerance = usual_tolerance(model, build->graph);
 
-    static const char *const PRECISIONS[] = {"default", "exact", "fp16"};
-    json_t *root =
-        json_pack("{ss ss sb sf s[]}", "device", model->device->name, "precision", PRECISIONS[model->precision],
-                  "widened", build->demand.precision != model->precision, "tolerance", trial->tolerance, "outputs");
+    json_t *root = json_pack("{ss ss sb sf s[]}", "device", model->device->name, "precision",
+                             stoker_precision_name(model->precision), "widened",
+                             build->demand.precision != model->precision, "tolerance", trial->tolerance, "outputs");
     json_hold(pool, root);
     Difference *differences = NEW_ARRAY(pool, Difference, outputs.count);
     bool passed = true;

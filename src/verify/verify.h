@@ -1,5 +1,5 @@
-// What the parts of stoker_model_verify() share. All of it runs under guarded(), and lives in the pool that it is
-// given.
+// What the parts of stoker_model_verify() share, and calibration with them. All of it runs under guarded(), and lives
+// in the pool that it is given.
 #pragma once
 
 #include "session/session.h"
@@ -28,7 +28,12 @@ typedef struct {
 } Run;
 
 Status run_model(Pool *pool, const Trial *trial, stoker_model *model, Run *run);
-// Runs the part of `graph`, which is the model's or a build's, that leads to `outputs`.
+// Destroys the model with the pool.
+void model_hold(Pool *pool, stoker_model *model);
+// A model of the part of `graph` that leads to `outputs`. The graph has the inputs of `model`.
+stoker_model *model_variant(Pool *pool, const stoker_model *model, const Graph *graph, Values outputs, Device *device,
+                            stoker_precision precision);
+// Runs such a variant once.
 Status run_graph(Pool *pool, const Trial *trial, const Graph *graph, Values outputs, Device *device,
                  stoker_precision precision, Run *run);
 

@@ -27,7 +27,8 @@ static unsigned seed;
 static atomic_long stream_waits;
 
 const Card *card(void) {
-    static const Card cards[] = {{90, 132, 227 << 10}, {80, 108, 163 << 10}, {75, 40, 64 << 10}};
+    static const Card cards[] = {
+        {90, 132, 227 << 10}, {75, 40, 64 << 10}, {80, 108, 163 << 10}, {89, 58, 99 << 10}, {120, 170, 99 << 10}};
     const char *wanted = getenv("STOKER_EMULATE_ARCH");
     for (size_t i = 0; i < sizeof cards / sizeof *cards; i++)
         if (!wanted || strtol(wanted, nullptr, 10) == cards[i].architecture) return &cards[i];
@@ -58,7 +59,7 @@ long emulator_stream_waits(void) { return stream_waits; }
 }
 
 CUresult cuInit(unsigned) {
-    return card() ? CUDA_SUCCESS : refuse(CUDA_ERROR_NO_DEVICE, "STOKER_EMULATE_ARCH must be 75, 80 or 90");
+    return card() ? CUDA_SUCCESS : refuse(CUDA_ERROR_NO_DEVICE, "STOKER_EMULATE_ARCH must be 75, 80, 89, 90 or 120");
 }
 
 // The real NVRTC asks whichever driver is loaded for its private cache, and crashes if this call is missing.

@@ -152,7 +152,10 @@ static const char *operation_text(Emitter *emitter, Ex e, const char *const *a) 
     case EX_LESS: return pool_format(pool, "%s < %s", a[0], a[1]);
     case EX_EQUAL: return pool_format(pool, "%s == %s", a[0], a[1]);
     case EX_SELECT: return pool_format(pool, "%s ? %s : %s", a[0], a[1], a[2]);
-    case EX_CONVERT: return e->kind == INTEGER ? pool_format(pool, "real_to_integer(%s)", a[0]) : a[0];
+    case EX_CONVERT:
+        if (e->kind != INTEGER) return a[0];
+        return pool_format(pool, "%s(%s)", fits_int(e) && e->args[0]->kind == FLOAT ? "truncated" : "real_to_integer",
+                           a[0]);
     case EX_NARROW: return pool_format(pool, "narrowed<%s>(%s)", stored_type_name((Type)e->integer), a[0]);
     case EX_CHECK:
         return pool_format(pool, "%s;\n    if (!%s && !*m.fault) *m.fault = %s", a[1], a[0],

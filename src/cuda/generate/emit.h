@@ -10,7 +10,8 @@
 // The C expression for each lane of a value.
 typedef const char *const *Lanes;
 
-enum { MAX_LANES = 8 };
+// A granule of bytes has the most.
+enum { MAX_LANES = 16 };
 
 typedef struct {
     Source *source;

@@ -6,7 +6,7 @@ enum { MAX_ARMS = 64, EARLY_ADDRESSES = 2 };
 bool is_wide_access(const Buffer *buffer, Ex address, Ex lane) {
     const int64_t lanes = ex_extent(lane);
     int64_t step = 0;
-    if (buffer->type != STOKER_FLOAT32 && buffer->type != STOKER_FLOAT16) return false;
+    if (buffer->type != STOKER_FLOAT32 && buffer->type != STOKER_FLOAT16 && !type_is_byte(buffer->type)) return false;
     if (buffer->limit && !ex_multiple_of(buffer->limit, lanes)) return false;
     return lanes > 1 && !buffer->bounded && buffer->length % lanes == 0 && ex_linear_in(address, lane, &step) &&
            step == 1 && ex_multiple_of(ex_sub(address, lane), lanes);

@@ -1,5 +1,7 @@
 #include "cuda/generate/forms.h"
 
+#include "cuda/generate/source.h"
+
 Ex zero_beyond(Ex operand, const Ex *variables, const Ex *index) {
     Ex inside = ex_integer(operand->owner, 1);
     for (int i = 0; i < PRODUCT_RANK; i++) inside = ex_and(inside, ex_within(index[i], ex_extent(variables[i])));
@@ -64,5 +66,26 @@ Step product_with_two_terms(const Step *step) {
     const Ex term = form.product.b_variables[B_TAP_X] = ex_variable(weight->owner, 2);
     form.product.dilation[1] = 0;
     form.product.b = ex_select(term, ex_sub(weight, ex_cast(weight, STOKER_FLOAT16)), weight);
+    return form;
+}
+
+static Ex as_integer(Ex e, int64_t offset) {
+    if (e->op == EX_SELECT)
+        return ex_select(e->args[0], as_integer(e->args[1], offset), as_integer(e->args[2], offset));
+    return ex_plus(e->op == EX_CONVERT && e->args[0]->kind == INTEGER ? e->args[0] : ex_convert(e, INTEGER), offset);
+}
+
+Step product_of_bytes(Plan *plan, const Step *step) {
+    const Product *old = &step->product;
+    Step form = *step;
+    form.product.a = as_integer(old->a, old->zero_point);
+    form.product.b = as_integer(old->b, 0);
+    if (!old->zero_point) return form;
+    const Ex column_sum = ex_reduce(REDUCE_SUM, form.product.b, 3, old->b_variables + B_TAP_Y);
+    const Ex excess = ex_convert(ex_times(column_sum, old->zero_point), FLOAT);
+    const Ex at = ex_flatten(plan->exprs, 2, (Ex[]){step->variables[OUT_GROUP], step->variables[OUT_COLUMN]},
+                             (int64_t[]){ex_extent(old->b_variables[B_GROUP]), ex_extent(old->b_variables[B_COLUMN])});
+    const Ex known = ex_load(plan->exprs, derived_constant(plan, STOKER_FLOAT32, excess, 2, old->b_variables), 1, &at);
+    form.value = product_value_of(step, ex_sub(ex_accumulator(plan->exprs), known));
     return form;
 }

@@ -2,7 +2,7 @@
 // Each gives a copy of the step with other operands.
 #pragma once
 
-#include "graph/step.h"
+#include "plan/plan.h"
 
 // The phases of the strides become channels, and the strides 1. It needs dilations of 1.
 Step product_space_to_depth(const Step *step);
@@ -14,3 +14,5 @@ Step product_with_two_terms(const Step *step);
 
 // One of a product's operands at `index`, and 0 where that passes the extents of its `variables`.
 Ex zero_beyond(Ex operand, const Ex *variables, const Ex *index);
+// A product of bytes with integer operands, as they are stored. Its result takes off what the zero point has added.
+Step product_of_bytes(Plan *plan, const Step *step);

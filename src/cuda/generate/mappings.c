@@ -6,6 +6,7 @@
 
 enum {
     MAX_THREADS = 1024,
+    MAP_LANES = 8,
     MAX_POINTS = 32,               // of a thread
     CONSTANT_REGISTERS = 112,      // the most for what a map loads before the wait,
     STAGE_CONSTANT_REGISTERS = 56, // and for a stage, which has the product's weights beside it
@@ -223,11 +224,11 @@ Mappings mappings_of(Pool *pool, const Target *target, const Step *step, int sta
     Survey survey = {step, target, pool, stage_threads};
     survey_step(&survey);
     const int row = stage_threads ? -1 : row_variable(pool, step);
-    for (int lanes = MAX_LANES; row >= 0 && lanes >= 1; lanes /= 2)
+    for (int lanes = MAP_LANES; row >= 0 && lanes >= 1; lanes /= 2)
         if (lanes == 1 || is_contiguous_somewhere(&survey, row)) share_rows(&survey, row, lanes);
     if (survey.found.count) return survey.found;
     for (int vector = step->rank - 1; vector >= (stage_threads != 0); vector--)
-        for (int lanes = MAX_LANES; lanes > 1 && is_contiguous_somewhere(&survey, vector); lanes /= 2)
+        for (int lanes = MAP_LANES; lanes > 1 && is_contiguous_somewhere(&survey, vector); lanes /= 2)
             if (ex_extent(step->variables[vector]) % lanes == 0) repeat_points(&survey, vector, lanes);
     repeat_points(&survey, (int)max64(step->rank - 1, 0), 1);
     return survey.found;

@@ -50,7 +50,8 @@ const char *emit_elements(Emitter *emitter, const Step *step, Ex value) {
     if (fault) emitter->source->overflow_fault = fault;
     Text text = {emitter->pool};
     text_append(&text, "Stored<Element, %d>::of({", emitter->lanes);
-    for (int i = 0; i < emitter->lanes; i++) text_append(&text, "%s(%s), ", fault ? "m.overflow.watch" : "", lanes[i]);
+    for (int i = 0; i < emitter->lanes; i++)
+        text_append(&text, "%s(%s), ", fault ? "m.overflow.watch" : "Value<Element>", lanes[i]);
     text_append(&text, "})");
     return text.at;
 }

@@ -20,7 +20,7 @@ static void enter_form(Contest *contest, const char *name, Step form) {
     if (!fits_int_coordinates(&form)) return;
     Problem *p = pool_copy(contest->pool, &contest->common, 1, sizeof *p);
     const Ex *out = form.variables, *b = form.product.b_variables;
-    p->step = form;
+    p->step = type_is_byte(form.product.type) ? product_of_bytes(contest->plan, &form) : form;
     p->form = name;
     p->groups = ex_extent(out[OUT_GROUP]);
     p->images = ex_extent(out[OUT_IMAGE]);

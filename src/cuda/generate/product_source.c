@@ -123,9 +123,9 @@ static void write_weights(Source *source, const Step *step, const Tiling *t) {
     for (int i = 0; i < THREAD; i++) variables[i] = at[i] = ex_variable(source->plan->exprs, extents[i]);
     variables[THREAD] = ex_variable(source->plan->exprs, element_count(2, extents + THREAD));
     ex_unflatten(variables[THREAD], 2, extents + THREAD, at + THREAD);
-    Buffer *packed = derived_constant(source->plan, step->product.type, fragment_weight(step, t, extents, at),
-                                      THREAD + 1, variables);
-    text_append(&source->body, "OP_FUNCTION const Element *packed_weights(Memory &m) { return %s; }\n\n",
+    Buffer *packed = derived_constant(source->plan, type_is_byte(step->product.type) ? STOKER_INT8 : step->product.type,
+                                      fragment_weight(step, t, extents, at), THREAD + 1, variables);
+    text_append(&source->body, "OP_FUNCTION const void *packed_weights(Memory &m) { return %s; }\n\n",
                 source_buffer(source, packed));
 }
 
@@ -142,6 +142,7 @@ static void define_sizes(Source *source, const Tiling *t) {
                           {"DILATION_Y", p->dilation[0]},
                           {"DILATION_X", p->dilation[1]},
                           {"IS_HALF", p->element_bytes == 2},
+                          {"IS_BYTE", p->element_bytes == 1},
                           {"IS_EXACT", p->exact},
                           {"IS_CORRECTED", p->corrected},
                           {"TILE_Y", t->tile[0]},

@@ -87,7 +87,7 @@ static double estimate(const Target *target, const Tiling *t, int registers) {
     const double multiplying = p->exact ? (32 * products) + (64.0 * (t->row_tiles + t->column_tiles))
                                         : MMA_INTERVAL * products *
                                               (p->corrected            ? 4
-                                               : p->element_bytes == 2 ? 1
+                                               : p->element_bytes <= 2 ? 1
                                                                        : 1.5);
     const bool streams = t->ring < steps;
     const double reading = together * warps * ((4.0 * t->row_tiles) + (streams ? 2.0 * t->column_tiles : 0));

@@ -1,9 +1,15 @@
-// One step of a warp's product, on tiles of 16 rows and of 8 columns in the layouts of mma. IS_HALF and IS_EXACT choose
-// the arithmetic.
+// One step of a warp's product, on tiles of 16 rows and of 8 columns in the layouts of mma. IS_HALF, IS_BYTE and
+// IS_EXACT choose the arithmetic.
 #pragma once
 
 // A granule is 16 bytes of consecutive channels, and a step is the two granules that one mma sums over.
 constexpr int GRANULE = 16;
+
+#if IS_BYTE
+using Accumulator = int;
+#else
+using Accumulator = float;
+#endif
 
 #if IS_EXACT
 // The same product with no tensor cores: each thread collects its rows and columns from the fragments' owners.
@@ -26,14 +32,19 @@ OP_FUNCTION void multiply_tiles(float (&sums)[ROWS][COLUMNS][4], const unsigned 
             for (int j = 0; j < 4 * COLUMNS; j++) sums[i][j / 4][j % 4] += left[i][j % 4 / 2] * right[j / 4][j % 2];
     }
 }
-#elif IS_HALF
+#elif IS_HALF || IS_BYTE
 template <bool CORRECTED, int ROWS, int COLUMNS>
-OP_FUNCTION void multiply_tiles(float (&sums)[ROWS][COLUMNS][4], const unsigned (&a)[ROWS][4],
+OP_FUNCTION void multiply_tiles(Accumulator (&sums)[ROWS][COLUMNS][4], const unsigned (&a)[ROWS][4],
                                 const unsigned (&b)[COLUMNS][2]) {
 #pragma unroll
     for (int i = 0; i < ROWS; i++)
 #pragma unroll
-        for (int j = 0; j < COLUMNS; j++) multiply_halves(sums[i][j], a[i], b[j][0], b[j][1]);
+        for (int j = 0; j < COLUMNS; j++)
+#if IS_BYTE
+            multiply_bytes<(Element(-1) < 0)>(sums[i][j], a[i], b[j][0], b[j][1]);
+#else
+            multiply_halves(sums[i][j], a[i], b[j][0], b[j][1]);
+#endif
 }
 #else
 // Floats as TF32 numbers, and what that rounding lost. An infinity takes no part in the correction, where it would

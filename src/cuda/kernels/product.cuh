@@ -196,7 +196,7 @@ struct Weights {
 
 // The sum
 
-using Sums = float[ROW_TILES][COLUMN_TILES][4];
+using Sums = Accumulator[ROW_TILES][COLUMN_TILES][4];
 
 using Fragments = unsigned[ROW_TILES][4];
 

@@ -48,6 +48,9 @@ static __device__ __forceinline__ unsigned pack_halves(float low, float high) {
     return pair;
 }
 
+// Toward zero, of a float that fits; NaN gives 0.
+static __device__ __forceinline__ int truncated(float x) { return __float2int_rz(x); }
+
 // Within two units in the last place; subnormal results become 0.
 static __device__ __forceinline__ float fast_exp2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -147,6 +150,29 @@ static __device__ __forceinline__ void multiply_halves(float (&sum)[4], const un
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #endif
+}
+
+// The same in the layouts of mma.m16n8k32, with int8 in `b`, and in `a` if SIGNED, else uint8.
+#if __CUDA_ARCH__ >= 800
+#define BYTE_PRODUCT(type)                                                                                             \
+    "mma.sync.aligned.m16n8k32.row.col.s32." type ".s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+#else
+#define QUARTER(type, sums, a, b)                                                                                      \
+    "mma.sync.aligned.m8n8k16.row.col.s32." type ".s8.s32 {" sums "}, {" a "}, {" b "}, {" sums "};"
+#define BYTE_PRODUCT(type)                                                                                             \
+    QUARTER(type, "%0,%1", "%4", "%8")                                                                                 \
+    QUARTER(type, "%2,%3", "%5", "%8") QUARTER(type, "%0,%1", "%6", "%9") QUARTER(type, "%2,%3", "%7", "%9")
+#endif
+template <bool SIGNED>
+static __device__ __forceinline__ void multiply_bytes(int (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    if constexpr (SIGNED)
+        asm(BYTE_PRODUCT("s8")
+            : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+    else
+        asm(BYTE_PRODUCT("u8")
+            : "+r"(sum[0]), "+r"(sum[1]), "+r"(sum[2]), "+r"(sum[3])
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 #if __CUDA_ARCH__ >= 800

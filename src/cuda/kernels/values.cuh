@@ -67,30 +67,38 @@ template <class T> using Value = typename Computed<T>::Type;
 // N consecutive elements, aligned to their size up to 16 bytes, as they are in memory. They are converted only where
 // they are used, so a thread does not stall at the load.
 template <class T, int N> struct Stored {
-    static constexpr int PER_WORD = sizeof(T) == 2 && N > 1 ? 2 : 1;
-    static constexpr int WORDS = N / PER_WORD;
+    static constexpr int PER_WORD = 4 / sizeof(T), WORDS = (N + PER_WORD - 1) / PER_WORD;
     unsigned words[WORDS];
 
-    static METHOD Stored of(const float (&values)[N]) {
-        Stored stored;
+    static METHOD Stored of(const Value<T> (&values)[N]) {
+        Stored stored = {};
 #pragma unroll
-        for (int i = 0; i < WORDS; i++)
-            stored.words[i] =
-                PER_WORD == 2 ? pack_halves(values[2 * i % N], values[(2 * i + 1) % N]) : __float_as_uint(values[i]);
+        for (int i = 0; i < N; i++)
+            if constexpr (PER_WORD == 4)
+                stored.words[i / 4] |= (values[i] & 0xffu) << i % 4 * 8;
+            else if constexpr (PER_WORD == 1)
+                stored.words[i] = __float_as_uint(values[i]);
+            else if (i % 2)
+                stored.words[i / 2] = pack_halves(values[i - 1], values[i]);
         return stored;
     }
 
-    METHOD float operator[](int i) const {
+    METHOD Value<T> operator[](int i) const {
+        if constexpr (PER_WORD == 4) return T(words[i / 4] >> i % 4 * 8);
         if (PER_WORD == 1) return __uint_as_float(words[i]);
         return i % 2 ? high_half(words[i / 2]) : low_half(words[i / 2]);
     }
 
-    METHOD void load(const T *from, bool wanted, float fill) {
+    METHOD void load(const T *from, bool wanted, Value<T> fill) {
 #pragma unroll
         for (int i = 0; i < WORDS; i++)
-            words[i] = PER_WORD == 2 && __float_as_uint(fill) ? pack_halves(fill, fill) : __float_as_uint(fill);
+            words[i] = PER_WORD == 4                            ? (unsigned char)fill * 0x01010101u
+                       : PER_WORD == 2 && __float_as_uint(fill) ? pack_halves(fill, fill)
+                                                                : __float_as_uint(fill);
         if (!wanted) return;
-        if constexpr (WORDS == 1) {
+        if constexpr (N < PER_WORD) {
+            words[0] = *(const unsigned short *)from;
+        } else if constexpr (WORDS == 1) {
             words[0] = *(const unsigned *)from;
         } else if constexpr (WORDS == 2) {
             const uint2 pair = *(const uint2 *)from;
@@ -105,7 +113,9 @@ template <class T, int N> struct Stored {
     }
 
     METHOD void store(T *to) const {
-        if constexpr (WORDS == 1) {
+        if constexpr (N < PER_WORD) {
+            *(unsigned short *)to = words[0];
+        } else if constexpr (WORDS == 1) {
             *(unsigned *)to = words[0];
         } else if constexpr (WORDS == 2) {
             *(uint2 *)to = uint2{words[0], words[1]};

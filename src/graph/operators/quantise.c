@@ -9,11 +9,11 @@ enum {
     INT32_TYPE = 1U << STOKER_INT32
 };
 
-// `x` is in steps of the scale. Ties go to the even number.
+// `x` is in steps of the scale. Ties go to the even number. A GPU rounds and converts in one instruction.
 static Ex saturated(Ex x, Ex zero_point, Type type) {
-    const Ex moved = ex_add(ex_unary(EX_ROUND, x), ex_convert(zero_point, x->kind));
-    const Ex raised = ex_max(moved, ex_like(x, (double)type_min(type)));
-    return ex_convert(ex_min(raised, ex_like(x, (double)type_max(type))), INTEGER);
+    const Ex least = ex_convert(ex_sub(ex_integer(x->owner, type_min(type)), zero_point), x->kind);
+    const Ex most = ex_convert(ex_sub(ex_integer(x->owner, type_max(type)), zero_point), x->kind);
+    return ex_add(ex_convert(ex_unary(EX_ROUND, ex_min(ex_max(x, least), most)), INTEGER), zero_point);
 }
 
 // QuantizeLinear and DequantizeLinear

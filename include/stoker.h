@@ -147,6 +147,9 @@ typedef struct stoker_calibration {
     stoker_sample_reader *read;
     void *user;
     double tolerance; /* of the relative error at the last products; 0 for 0.02 */
+    /* With no `read`: the paths of `samples` pictures, and a detector or classifier of the model that prepares them. */
+    const char *const *pictures;
+    const struct stoker_vision *vision;
 } stoker_calibration;
 
 /* stoker_model_load() with STOKER_PRECISION_INT8 for a model that has no scales: it finds them on the CPU, and leaves

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import binding
 from graphs import Case, normal, runtime_session
@@ -50,6 +51,22 @@ def test_the_engine_is_as_near_to_float32_as_the_report_says(cli, device):
     assert "3 of 3 tensors have eight bits, from 6 samples" in report
     found = error(binding.run("m.stoker", NETWORK.inputs, device=device)["y"], NETWORK.expected()["y"])
     assert printed_error(report) / 3 < found < min(3 * printed_error(report), 0.02)
+
+
+def test_pictures_calibrate_as_the_arrays_that_they_become(cli, refused):
+    Path("pictures/inner").mkdir(parents=True)
+    Path("arrays").mkdir()
+    for seed in range(4):
+        pixels = np.random.default_rng(seed).integers(0, 256, (12, 12, 3), np.uint8)
+        Image.fromarray(pixels).save(f"pictures/inner/{seed}.png")
+        np.save(f"arrays/{seed}.npy", (np.float32(pixels[..., ::-1]).transpose(2, 0, 1) - 128) / 64)
+    preparation = ["--fit=stretch", "--channels=bgr", "--mean=128", "--scale=1/64"]
+    cli("build", "m.onnx", *INT8, "--calibrate=pictures", *preparation)
+    from_pictures = Path("m.stoker").read_bytes()
+    cli("build", "m.onnx", *INT8, "--calibrate=arrays")
+    assert Path("m.stoker").read_bytes() == from_pictures
+    Path("pictures/bad.jpg").write_bytes(b"\xff\xd8\xff")
+    refused("pictures/bad.jpg: ", "build", "m.onnx", *INT8, "--calibrate=pictures")
 
 
 def test_an_engine_keeps_its_scales_through_another_precision(cli):
@@ -100,7 +117,7 @@ def test_what_cannot_be_calibrated_is_refused(refused):
     refused("int8 needs scales", "build", "m.onnx", *INT8)
     refused("needs --precision int8", "build", "m.onnx", "-o", "m.stoker", "--calibrate=samples", status=2)
     refused("missing: No such file", "build", "m.onnx", *INT8, "--calibrate=missing")
-    refused("empty has no .npy files", "build", "m.onnx", *INT8, "--calibrate=empty")
+    refused("empty: the folder holds no", "build", "m.onnx", *INT8, "--calibrate=empty")
     refused("sample 0: ", "build", "m.onnx", *INT8, "--calibrate=wrong")
     refused("cut/3.npy", "build", "m.onnx", *INT8, "--calibrate=cut")
     refused("no layer can have eight bits", "build", "m.onnx", *INT8, "--calibrate=samples", "--tolerance=1e-6")

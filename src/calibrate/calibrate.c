@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "calibrate/histogram.h"
+#include "calibrate/pictures.h"
 #include "passes/passes.h"
 #include "verify/verify.h"
 
@@ -42,8 +43,10 @@ typedef struct {
 } Calibration;
 
 static Status run_sample(Pool *pool, const Calibration *c, stoker_model *variant, size_t sample, Run *run) {
-    Trial trial = {c->model};
-    if (c->given.read(c->given.user, c->model, sample, &trial.inputs, &trial.input_count))
+    Trial trial = {c->model, .input_count = 1};
+    if (!c->given.read)
+        TRY(picture_as_input(pool, c->given.vision, c->given.pictures[sample], &trial.inputs));
+    else if (c->given.read(c->given.user, c->model, sample, &trial.inputs, &trial.input_count))
         return FAIL(STOKER_INVALID, "calibration sample %zu could not be read", sample);
     const Status status = run_model(pool, &trial, variant, run);
     return status ? FAIL(status, "calibration sample %zu: %s", sample, stoker_last_error()) : STOKER_OK;
@@ -250,7 +253,7 @@ Status stoker_model_calibrate(const char *path, const stoker_options *options, c
     if (json) *json = nullptr;
     if (!path || !calibration || !model) return missing_argument(__func__);
     if (calibration->size != sizeof *calibration) return FAIL(STOKER_INVALID, "stoker_calibration.size is wrong");
-    if (!calibration->read) return missing_argument(__func__);
+    if (!calibration->read && !(calibration->pictures && calibration->vision)) return missing_argument(__func__);
     if (!calibration->samples) return FAIL(STOKER_INVALID, "calibration needs at least one sample");
     if (!isfinite(calibration->tolerance) || calibration->tolerance < 0)
         return FAIL(STOKER_INVALID, "the tolerance is negative or not finite");

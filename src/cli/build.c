@@ -14,7 +14,7 @@ static int build(Job *job, const Calibration *calibration) {
 
 int build_command(int argc, char **argv) {
     Job job = {};
-    Calibration calibration = {};
+    Calibration calibration = {.preparation = preparation_default()};
     const CliOption options[] = {
         {"output", "FILE.stoker", "where to write the engine file", cli_take_text, (void *)&job.output_path, 'o'},
         job_input_option(&job),
@@ -22,14 +22,17 @@ int build_command(int argc, char **argv) {
          cli_take_another, &calibration.folders},
         {"tolerance", "E", "for --calibrate: the relative error at which layers are left wide; by default 0.02",
          cli_take_amount, &calibration.tolerance},
+        HEAD_OPTION(calibration.preparation),
+        PREPARATION_OPTIONS(calibration.preparation),
         {},
     };
     const CliSyntax syntax = {
         .synopsis = "build MODEL -o FILE.stoker [OPTION]...",
-        .description = "Compiles and tunes a model, and writes one file with its graph, weights and kernels. A free\n"
-                       "dimension is built at the length that --input or --dim gives it, and a first axis otherwise\n"
-                       "at 1. With a range for each, the file serves all of them. If anything fails, an existing\n"
-                       "file is left as it was.",
+        .description =
+            "Compiles and tunes a model, and writes one file with its graph, weights and kernels. A free\n"
+            "dimension is built at the length that --input or --dim gives it, and a first axis otherwise\n"
+            "at 1. With a range for each, the file serves all of them. If anything fails, an existing\n"
+            "file is left as it was. The options from --head to --resize prepare the pictures of --calibrate.",
         .options = options,
         .min_operands = 1,
         .max_operands = 1,

@@ -1,4 +1,4 @@
-// A sample is one .npy file for each input: the files that stand at the same place in their folders, by name.
+// A sample is a picture, or else one .npy file for each input: those at the same place in their folders, by name.
 #include "calibrate.h"
 
 #include <dirent.h>
@@ -29,7 +29,7 @@ static int list_arrays(const stoker_model *model, const char *option, Folder *fo
     CLI_TRY(job_split_input(model, "calibrate", option, &tensor->name, &folder->path));
     folder->count = scandir(folder->path, &folder->files, is_array, versionsort);
     if (folder->count < 0) return cli_fail("%s: %s", folder->path, strerror(errno));
-    return folder->count ? EXIT_SUCCESS : cli_fail("%s has no .npy files and no pictures", folder->path);
+    return EXIT_SUCCESS;
 }
 
 // People save one picture or sentence without its axis of the batch.
@@ -98,7 +98,36 @@ static int calibrate(Job *job, const stoker_calibration *calibration, const bool
     return EXIT_SUCCESS;
 }
 
-static int from_arrays(const Calibration *calibration, Job *job, Samples *samples) {
+// A classifier gives one number a class, with or without axes of length 1 after them.
+static bool looks_like_detector(const stoker_model *model) {
+    size_t count;
+    const stoker_port *outputs = stoker_model_outputs(model, &count);
+    return count > 1 || (outputs->rank == 3 && outputs->shape[1] != 1 && outputs->shape[2] != 1);
+}
+
+static int from_pictures(const Calibration *calibration, Job *job, const Pictures *pictures) {
+    stoker_options plain = job->arguments.model;
+    plain.device = "cpu";
+    plain.precision = STOKER_PRECISION_DEFAULT;
+    stoker_vision_options options = {sizeof options, &plain};
+    CLI_TRY(preparation_apply(&calibration->preparation, &options));
+    for (const Picture *picture = pictures->at; picture < pictures->at + pictures->count; picture++)
+        if (picture->problem) return cli_fail("%s: %s", picture->path, picture->problem);
+    stoker_vision *vision;
+    const bool detects = options.head || looks_like_detector(job->model);
+    CLI_TRY(cli_check(
+        (detects ? stoker_detector_load : stoker_classifier_load)(job->arguments.operands[0], &options, &vision)));
+    const char **paths = (const char **)cli_need(calloc(pictures->count + 1, sizeof *paths));
+    for (size_t i = 0; i < pictures->count; i++) paths[i] = pictures->at[i].path;
+    const stoker_calibration given = {sizeof given, pictures->count, .tolerance = calibration->tolerance,
+                                      .pictures = paths, .vision = vision};
+    const int status = calibrate(job, &given, &(bool){false});
+    free((void *)paths);
+    stoker_vision_destroy(vision);
+    return status;
+}
+
+static int from_folders(const Calibration *calibration, Job *job, Samples *samples) {
     const Folder *first = samples->folders;
     for (size_t i = 0; i < samples->count; i++) {
         Folder *folder = &samples->folders[i];
@@ -106,6 +135,13 @@ static int from_arrays(const Calibration *calibration, Job *job, Samples *sample
         if (folder->count != first->count)
             return cli_fail("%s has %d .npy files, but %s has %d", first->path, first->count, folder->path,
                             folder->count);
+    }
+    if (!first->count) {
+        Pictures pictures = {{pictures_append}};
+        pictures_find((char *const[]){(char *)first->path}, 1, nullptr, &pictures.sink);
+        const int status = from_pictures(calibration, job, &pictures);
+        pictures_free(&pictures);
+        return status;
     }
     const stoker_calibration given = {sizeof given, (size_t)first->count, read_arrays, samples, calibration->tolerance};
     return calibrate(job, &given, &samples->reported);
@@ -118,10 +154,11 @@ int calibration_load(const Calibration *calibration, Job *job) {
     const int loaded = job_load(job);
     options->precision = STOKER_PRECISION_INT8;
     CLI_TRY(loaded);
+    CLI_TRY(job_describe_missing_inputs(job)); // what is missing is said before the wait
 
     const size_t count = calibration->folders.count;
     Samples samples = {count, cli_need(calloc(count, sizeof(Folder))), cli_need(calloc(count, sizeof(stoker_tensor)))};
-    const int status = from_arrays(calibration, job, &samples);
+    const int status = from_folders(calibration, job, &samples);
     for (size_t i = 0; i < count; i++) {
         for (int file = 0; file < samples.folders[i].count; file++) free(samples.folders[i].files[file]);
         free((void *)samples.folders[i].files);

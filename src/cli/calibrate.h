@@ -2,11 +2,13 @@
 #pragma once
 
 #include "job.h"
+#include "preparation.h"
 
 // Start with it zeroed.
 typedef struct {
     CliTexts folders; // DIR, or NAME=DIR for each input
     double tolerance;
+    Preparation preparation;
 } Calibration;
 
 // Loads the job's model, with the scales that the folders' files give.

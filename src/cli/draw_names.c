@@ -5,7 +5,7 @@
 
 #include "pictures.h"
 
-static void append(Sink *sink, Picture picture) {
+void pictures_append(Sink *sink, Picture picture) {
     Pictures *pictures = (Pictures *)sink;
     if (pictures->count == pictures->room) {
         pictures->room = (2 * pictures->room) + 64;
@@ -60,7 +60,7 @@ int pictures_place_drawings(char *const *paths, int path_count, const char *draw
     struct stat about;
     if (stat(draw_folder, &about) == 0 && !S_ISDIR(about.st_mode))
         return cli_fail("--draw needs a folder, but '%s' is a file", draw_folder);
-    pictures->sink.take = append;
+    pictures->sink.take = pictures_append;
     pictures_find(paths, path_count, draw_folder, &pictures->sink);
     name_drawings(draw_folder, pictures);
     struct stat *inputs = cli_need(calloc(pictures->count + 1, sizeof *inputs));

@@ -2,59 +2,9 @@
 // before the kernels are built.
 #include "pictures.h"
 
-#include <math.h>
 #include <string.h>
 
-// One of a list of words. The word at index i stands for the enum value i + 1, as 0 is each enum's AUTO.
-typedef struct {
-    const char *words[5];
-    int value;
-} Choice;
-
-static bool take_choice(const char *text, void *target) {
-    Choice *choice = target;
-    for (int i = 0; choice->words[i]; i++) {
-        choice->value = i + 1;
-        if (strcasecmp(text, choice->words[i]) == 0) return true;
-    }
-    return false;
-}
-
-typedef struct {
-    bool given;
-    float values[3];
-} Triple;
-
-// A number, or a quotient such as 1/255. Not finite if there is none.
-static float read_number(const char **cursor) {
-    char *end;
-    double number = strtod(*cursor, &end);
-    if (end == *cursor) return NAN;
-    if (*end == '/') number /= strtod(end + 1, &end);
-    *cursor = end + strspn(end, " ");
-    return (float)number;
-}
-
-// Three numbers between commas, or one for all three.
-static bool take_triple(const char *text, void *target) {
-    Triple *triple = target;
-    int count = 0;
-    for (bool more = true; more; text += more) {
-        triple->values[count] = read_number(&text);
-        if (!isfinite(triple->values[count++])) return false;
-        more = count < 3 && *text == ',';
-    }
-    if (count == 1) triple->values[1] = triple->values[2] = triple->values[0];
-    triple->given = true;
-    return count != 2 && !*text;
-}
-
-static bool take_crop(const char *text, void *target) {
-    const float crop = read_number(&text);
-    // Through a float, 0.8 would be a little more, and 224 / 0.8 would truncate to 279.
-    *(double *)target = round(crop * 1e6) / 1e6;
-    return !*text && crop >= 0.01F && crop <= 1;
-}
+#include "preparation.h"
 
 // With any name allowed, a forgotten one would replace the picture that follows it on the command line.
 static bool take_engine_path(const char *text, void *target) {
@@ -65,8 +15,8 @@ static bool take_engine_path(const char *text, void *target) {
 typedef struct {
     bool detects;
     stoker_vision_options vision;
-    Choice head, fit, resize, channels, decoder;
-    Triple mean, scale;
+    Preparation preparation;
+    Choice decoder;
     float score, iou;
     int max_detections;
     const char *draw_folder, *engine_path;
@@ -75,10 +25,7 @@ typedef struct {
 static Request default_request(bool detects) {
     return (Request){.detects = detects,
                      .vision = {sizeof(stoker_vision_options)},
-                     .head = {{"yolov5", "yolov8", "yolox", "end2end"}},
-                     .fit = {{"letterbox", "corner", "stretch", "crop"}},
-                     .resize = {{"opencv", "pillow", "pillow-bicubic", "opencv-bicubic"}},
-                     .channels = {{"rgb", "bgr"}},
+                     .preparation = preparation_default(),
                      .decoder = {{"libjpeg", "nvjpeg", "stoker"}},
                      .score = STOKER_DEFAULT_SCORE,
                      .iou = STOKER_DEFAULT_IOU};
@@ -88,12 +35,7 @@ static Request default_request(bool detects) {
 #define PICTURE_OPTIONS(request)                                                                                       \
     {"labels", "FILE", "the classes' names, one a line (default: the model's own)",                                    \
      cli_take_text, &(request).vision.labels},                                                                         \
-    {"mean", "A,B,C", "one number or three, subtracted from pixels of 0 to 255", take_triple, &(request).mean},        \
-    {"scale", "A,B,C", "one factor or three, applied after the mean, such as 1/255", take_triple, &(request).scale},   \
-    {"channels", "ORDER", "the model's channel order: rgb or bgr", take_choice, &(request).channels},                  \
-    {"fit", "FIT", "letterbox, corner, stretch or crop", take_choice, &(request).fit},                                 \
-    {"crop", "PART", "keep this central part of the shorter side, from 0.01 to 1", take_crop, &(request).vision.crop}, \
-    {"resize", "FILTER", "opencv, opencv-bicubic, pillow or pillow-bicubic", take_choice, &(request).resize},          \
+    PREPARATION_OPTIONS((request).preparation),                                                                        \
     {"save", "FILE.stoker", "also write an engine file with the kernels for these options",                            \
      take_engine_path, &(request).engine_path},                                                                        \
     {"decoder", "NAME", "stoker, libjpeg or nvjpeg (default: stoker on a GPU)", take_choice, &(request).decoder}
@@ -102,13 +44,7 @@ static Request default_request(bool detects) {
 static int load(const Request *request, const CliArguments *arguments, stoker_vision **vision) {
     stoker_vision_options options = request->vision;
     options.model = &arguments->model;
-    options.head = (stoker_head)request->head.value;
-    options.fit = (stoker_fit)request->fit.value;
-    options.resize = (stoker_resize)request->resize.value;
-    options.channels = (stoker_channels)request->channels.value;
     options.decoder = (stoker_decoder)request->decoder.value;
-    options.mean = request->mean.given ? request->mean.values : nullptr;
-    options.scale = request->scale.given ? request->scale.values : nullptr;
     const char *path = arguments->operands[0];
     CLI_TRY(cli_check((request->detects ? stoker_detector_load : stoker_classifier_load)(path, &options, vision)));
     const char *detail;
@@ -120,11 +56,10 @@ static int load(const Request *request, const CliArguments *arguments, stoker_vi
     return cli_check(stoker_detector_set_limits(*vision, request->score, request->iou, most));
 }
 
-static int run_request(int argc, char **argv, const CliSyntax *syntax, const Request *request) {
+static int run_request(int argc, char **argv, const CliSyntax *syntax, Request *request) {
     CliArguments arguments;
     cli_parse(argc, argv, syntax, &arguments);
-    if (request->vision.crop > 0 && request->fit.value && request->fit.value != STOKER_FIT_CROP)
-        return cli_misuse("--crop goes with --fit crop alone");
+    CLI_TRY(preparation_apply(&request->preparation, &request->vision));
     if (request->draw_folder && !*request->draw_folder) return cli_misuse("--draw needs the name of a folder");
 
     Pictures pictures = {};
@@ -145,8 +80,7 @@ static int run_request(int argc, char **argv, const CliSyntax *syntax, const Req
 int detect_command(int argc, char **argv) {
     Request request = default_request(true);
     const CliOption options[] = {
-        {"head", "HEAD", "yolov5, yolov8, yolox or end2end (default: by the output's shape)", take_choice,
-         &request.head},
+        HEAD_OPTION(request.preparation),
         {"score", "S", "keep boxes that score above this, from 0 to 1 (default 0.25)", cli_take_fraction,
          &request.score},
         {"iou", "T", "the most that two boxes of a class may overlap, from 0 to 1 (default 0.45)", cli_take_fraction,

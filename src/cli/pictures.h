@@ -42,6 +42,8 @@ typedef struct {
     size_t count, room;
 } Pictures;
 
+// The `take` of their sink.
+void pictures_append(Sink *sink, Picture picture);
 // Lists all that pictures_find() does, and gives each picture a `drawing` of its own. It fails if one would replace an
 // input, or any file but a drawing. Call pictures_free() even then.
 int pictures_place_drawings(char *const *paths, int path_count, const char *draw_folder, Pictures *pictures);

@@ -1,5 +1,6 @@
 """stoker build --calibrate: the scales that it finds, the layers that it leaves wide, and what it refuses."""
 
+import json
 import re
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image
 
 import binding
+import vision
 from graphs import Case, normal, runtime_session
 
 NETWORK = Case(
@@ -67,6 +69,29 @@ def test_pictures_calibrate_as_the_arrays_that_they_become(cli, refused):
     assert Path("m.stoker").read_bytes() == from_pictures
     Path("pictures/bad.jpg").write_bytes(b"\xff\xd8\xff")
     refused("pictures/bad.jpg: ", "build", "m.onnx", *INT8, "--calibrate=pictures")
+
+
+def test_a_detector_is_calibrated_from_pictures(cli):
+    case = Case(
+        "a = Conv<strides=[4,4]>(x, A); b = Relu(a); c = Conv(b, B); d = Sigmoid(c); Reshape(d, S)",
+        x=(1, 3, 16, 16),
+        A=(16, 3, 4, 4),
+        B=normal(18, 16, 1, 1, scale=0.05),
+        S=[1, -1, 6],
+    )
+    onnx.save(case.model(), "m.onnx")
+    Path("pictures").mkdir()
+    vision.scene(40, 30).save("pictures/a.jpg")
+    assert "1 of 1 tensors" in cli("build", "m.onnx", *INT8, "--calibrate=pictures").stdout
+    wide, narrow = (
+        sorted(
+            box["score"]
+            for box in json.loads(cli("detect", m, "pictures", "--score=0", "--device=cpu").stdout)["detections"]
+        )
+        for m in ("m.onnx", "m.stoker")
+    )
+    assert wide != narrow
+    assert narrow == pytest.approx(wide, abs=0.01)
 
 
 def test_an_engine_keeps_its_scales_through_another_precision(cli):

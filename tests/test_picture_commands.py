@@ -337,3 +337,20 @@ def test_the_example_in_the_manual_compiles_and_runs():
     subprocess.run(["cc", "-Wall", "-Werror", "example.c", "-o", "example", *library], check=True)
     result = subprocess.run(["./example", "detector.onnx"], input=GREY, stdout=subprocess.PIPE, check=True)
     assert result.stdout == b"class 0 scores 0.75\nclass 1 scores 0.50\n"
+
+
+@pytest.mark.gpu
+def test_several_devices_give_one_device_s_results_in_input_order(cli, refused):
+    """The same GPU stands for each of them."""
+    for i, colour in enumerate(["red", "lime", "blue", "blue", "red", "lime", "red"]):
+        write(f"photos/{i}.jpg", data=plain_jpeg(colour, (16 + i, 16)))
+    write("photos/3b.jpg", data=b"")
+    one, three = (
+        lines(cli("classify", "classifier.onnx", "photos", "--device", devices, status=1))
+        for devices in ("cuda:0", "cuda:0,0,cuda:0")
+    )
+    assert [line["classes"][0]["class"] for line in three if "classes" in line] == [0, 1, 2, 2, 0, 1, 0]
+    assert three == one
+    refused("cuda:99", "classify", "classifier.onnx", "photos", "--device=cuda:0,99")
+    for wrong in ("cuda:0,", "cpu,0", "cuda:0,cpu", "cuda:0" + ",0" * 16):
+        refused("--device", "classify", "classifier.onnx", "photos", "--device", wrong, status=2)

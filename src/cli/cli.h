@@ -98,10 +98,11 @@ typedef struct {
     const char *description;  // a paragraph for --help, with no newline at its end
     const CliOption *options; // ended by one with no name
     int min_operands, max_operands;
-    bool loads_model; // it takes --device, --precision, --dim and --threads too
+    bool loads_model;   // it takes --device, --precision, --dim and --threads too
+    bool takes_devices; // several of them
 } CliSyntax;
 
-enum { CLI_MAX_DIMS = 64, CLI_DIM_NAME_BYTES = 256, CLI_MAX_PLUGINS = 64 };
+enum { CLI_MAX_DIMS = 64, CLI_DIM_NAME_BYTES = 256, CLI_MAX_PLUGINS = 64, CLI_MAX_DEVICES = 16, CLI_DEVICE_BYTES = 24 };
 
 // It owns nothing, but points into itself: do not copy it.
 typedef struct {
@@ -111,6 +112,8 @@ typedef struct {
     stoker_dim dims[CLI_MAX_DIMS];
     char dim_names[CLI_MAX_DIMS][CLI_DIM_NAME_BYTES];
     const char *plugins[CLI_MAX_PLUGINS];
+    char devices[CLI_MAX_DEVICES][CLI_DEVICE_BYTES];
+    size_t device_count; // 0 unless the command takes several and --device was given
 } CliArguments;
 
 // Reads the command line. After --help, or a wrong line, it prints and ends the process, so call it first.

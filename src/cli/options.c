@@ -68,6 +68,24 @@ static bool take_device(const char *text, void *target) {
     return read_whole(&text, &number) && !*text;
 }
 
+// cuda:0,1 or cuda:0,cuda:1, which leaves `model.device` at the first.
+static bool take_devices(const char *text, void *target) {
+    CliArguments *arguments = target;
+    arguments->device_count = 0;
+    arguments->model.device = arguments->devices[0];
+    for (bool more = true; more; text += more) {
+        const size_t length = strcspn(text, ",");
+        const bool bare = arguments->device_count && strncmp(text, "cuda:", 5) != 0;
+        if (arguments->device_count == CLI_MAX_DEVICES || length > CLI_DEVICE_BYTES - sizeof "cuda:") return false;
+        char *device = arguments->devices[arguments->device_count++];
+        (void)snprintf(device, CLI_DEVICE_BYTES, "%s%.*s", bare ? "cuda:" : "", (int)length, text);
+        text += length;
+        more = *text;
+        if (!take_device(device, &(const char *){}) || (more && !strchr(device, ':'))) return false;
+    }
+    return true;
+}
+
 static bool take_precision(const char *text, void *target) {
     for (stoker_precision i = 0; stoker_precision_name(i); i++) {
         if (strcasecmp(text, stoker_precision_name(i)) != 0) continue;
@@ -157,7 +175,11 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
     cli_arguments_start(arguments);
     stoker_options *model = &arguments->model;
     const CliOption model_options[] = {
-        {"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device, (void *)&model->device},
+        syntax->takes_devices
+            ? (CliOption){"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N, or several as cuda:0,1",
+                          take_devices, arguments}
+            : (CliOption){"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device,
+                          (void *)&model->device},
         {"precision", "PRECISION", "default (TF32 products on a GPU), exact, fp16 or int8", take_precision, model},
         {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", take_dim, arguments},
         {"plugin", "FILE.so", "a library with further operators; it may be given again", take_plugin, arguments},

@@ -41,16 +41,19 @@ static Request default_request(bool detects) {
     {"decoder", "NAME", "stoker, libjpeg or nvjpeg (default: stoker on a GPU)", take_choice, &(request).decoder}
 // clang-format on
 
-static int load(const Request *request, const CliArguments *arguments, stoker_vision **vision) {
+static int load(const Request *request, const CliArguments *arguments, size_t place, stoker_vision **vision) {
+    stoker_options model = arguments->model;
+    if (place) model.device = arguments->devices[place];
     stoker_vision_options options = request->vision;
-    options.model = &arguments->model;
+    options.model = &model;
     options.decoder = (stoker_decoder)request->decoder.value;
     const char *path = arguments->operands[0];
     CLI_TRY(cli_check((request->detects ? stoker_detector_load : stoker_classifier_load)(path, &options, vision)));
     const char *detail;
     const char *device = stoker_model_device(stoker_vision_model(*vision), &detail);
     cli_note_device(arguments, device, detail);
-    if (request->engine_path) CLI_TRY(cli_check(stoker_model_save(stoker_vision_model(*vision), request->engine_path)));
+    if (request->engine_path && !place)
+        CLI_TRY(cli_check(stoker_model_save(stoker_vision_model(*vision), request->engine_path)));
     if (!request->detects) return EXIT_SUCCESS;
     const size_t most = (size_t)request->max_detections;
     return cli_check(stoker_detector_set_limits(*vision, request->score, request->iou, most));
@@ -63,16 +66,18 @@ static int run_request(int argc, char **argv, const CliSyntax *syntax, Request *
     if (request->draw_folder && !*request->draw_folder) return cli_misuse("--draw needs the name of a folder");
 
     Pictures pictures = {};
-    PictureJob job = {.detects = request->detects,
+    PictureJob job = {.vision_count = arguments.device_count ? arguments.device_count : 1,
+                      .detects = request->detects,
                       .threads = arguments.model.threads,
                       .paths = arguments.operands + 1,
                       .path_count = arguments.operand_count - 1,
                       .listed = request->draw_folder ? &pictures : nullptr};
     int status = EXIT_SUCCESS;
     if (job.listed) status = pictures_place_drawings(job.paths, job.path_count, request->draw_folder, &pictures);
-    if (status == EXIT_SUCCESS) status = load(request, &arguments, &job.vision);
+    for (size_t i = 0; i < job.vision_count && status == EXIT_SUCCESS; i++)
+        status = load(request, &arguments, i, &job.visions[i]);
     if (status == EXIT_SUCCESS) status = pictures_run(&job);
-    stoker_vision_destroy(job.vision);
+    for (size_t i = 0; i < job.vision_count; i++) stoker_vision_destroy(job.visions[i]);
     pictures_free(&pictures);
     return status;
 }
@@ -99,6 +104,7 @@ int detect_command(int argc, char **argv) {
         options,
         2,
         INT32_MAX,
+        true,
         true};
     return run_request(argc, argv, &syntax, &request);
 }
@@ -118,6 +124,7 @@ int classify_command(int argc, char **argv) {
         options,
         2,
         INT32_MAX,
+        true,
         true};
     return run_request(argc, argv, &syntax, &request);
 }

@@ -52,7 +52,8 @@ void pictures_free(Pictures *pictures);
 // pictures_run.c
 
 typedef struct {
-    stoker_vision *vision;
+    stoker_vision *visions[CLI_MAX_DEVICES]; // one for each device
+    size_t vision_count;
     bool detects;
     int threads;
     char *const *paths;

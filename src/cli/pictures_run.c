@@ -33,7 +33,9 @@ typedef struct {
     stoker_finding *findings;
     size_t finding_room;
     char errors[MAX_CHUNK][DRAW_ERROR_BYTES];
-    atomic_size_t next; // to read or to draw
+    atomic_size_t next; // picture to read or to draw, or device to run
+    const PictureJob *job;
+    atomic_bool failed; // a device has
 } Chunk;
 
 typedef struct {
@@ -190,9 +192,24 @@ static void keep_results(Chunk *chunk) {
     }
 }
 
+// Each device gets an equal run of the chunk's pictures.
+static void *run_some(void *context) {
+    Chunk *chunk = context;
+    const size_t devices = chunk->job->vision_count;
+    for (size_t i = chunk->next++; i < devices; i = chunk->next++) {
+        const size_t first = i * chunk->count / devices, count = ((i + 1) * chunk->count / devices) - first;
+        const stoker_status status =
+            stoker_vision_run(chunk->job->visions[i], chunk->files + first, count, chunk->results + first);
+        if (status && !atomic_exchange(&chunk->failed, true)) (void)cli_check(status);
+    }
+    return nullptr;
+}
+
 static int run_chunk(Line *line, Chunk *chunk) {
     const double start = cli_now_ms();
-    CLI_TRY(cli_check(stoker_vision_run(line->job->vision, chunk->files, chunk->count, chunk->results)));
+    chunk->job = line->job;
+    share_out(chunk, line->job->vision_count, run_some);
+    if (chunk->failed) return EXIT_FAILURE;
     keep_results(chunk);
     const double taken = cli_now_ms() - start;
     if (taken < QUICK_MS && chunk->count >= line->chunk_size) line->chunk_size = least(2 * chunk->count, MAX_CHUNK);
@@ -256,7 +273,7 @@ int pictures_run(const PictureJob *job) {
     line->job = job;
     line->threads = usable_threads(job->threads);
     // A GPU starts with enough for its largest batch, so that it builds no smaller one on the way there.
-    line->chunk_size = stoker_vision_stream(job->vision) ? MAX_CHUNK : 1;
+    line->chunk_size = stoker_vision_stream(job->visions[0]) ? MAX_CHUNK : 1;
     line->report = report_open(job->detects);
     for (Stage stage = 0; stage < STAGES; stage++) {
         line->chunks[stage].arena = cli_need(malloc(CHUNK_BYTES));

@@ -146,7 +146,7 @@ typedef struct stoker_calibration {
     size_t samples;
     stoker_sample_reader *read;
     void *user;
-    double tolerance; /* of the relative error at the last products; 0 for 0.02 */
+    double tolerance; /* of the relative error at the last products; 0 for 0.05 */
     /* With no `read`: the paths of `samples` pictures, and a detector or classifier of the model that prepares them. */
     const char *const *pictures;
     const struct stoker_vision *vision;

@@ -17,7 +17,7 @@ enum {
     RANKING_SAMPLES = 4,
     LEAST_JUDGED_WEIGHTS = 32, // a smaller product is a part of decoding, as in YOLOv8's head
 };
-static constexpr double USUAL_TOLERANCE = 0.02;
+static constexpr double USUAL_TOLERANCE = 0.05;
 
 typedef struct {
     Quantum quantum;
@@ -135,6 +135,20 @@ static Status take_references(Calibration *c) {
     return STOKER_OK;
 }
 
+// A tensor's norm over that of its departures from its mean. An offset that all logits share says nothing, and must not
+// make their error look small.
+static double offset_factor(const stoker_tensor *tensor) {
+    const int64_t count = element_count(tensor->rank, tensor->shape);
+    double sum = 0, squares = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const double x = element_real(tensor->type, tensor->data, i);
+        sum += x;
+        squares += x * x;
+    }
+    const double factor = sqrt(squares / (squares - (sum * sum / (double)count)));
+    return isfinite(factor) ? factor : 1;
+}
+
 static Quanta quanta_of(Pool *pool, const Candidate *first, size_t count) {
     Quanta quanta = {};
     for (size_t i = 0; i < count; i++) PUSH(pool, quanta, first[i].quantum);
@@ -160,7 +174,9 @@ static Status measure(const Calibration *c, const Candidate *first, size_t count
         Run run;
         TRY(run_sample(scratch, c, variant, judged_sample(c, place), &run));
         for (size_t j = 0; j < c->judged.count; j++) {
-            const double error = tensor_difference(&run.outputs[j], &c->references[place].outputs[j]).error;
+            const stoker_tensor *expected = &c->references[place].outputs[j];
+            const double error = tensor_difference(&run.outputs[j], expected).error *
+                                 (j < c->last_products ? offset_factor(expected) : 1);
             errors[j] = hypot(errors[j], error / sqrt((double)samples));
         }
         pool_destroy(scratch);

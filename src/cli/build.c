@@ -20,7 +20,7 @@ int build_command(int argc, char **argv) {
         job_input_option(&job),
         {"calibrate", "DIR", "for int8: pictures or .npy files like the real inputs; NAME=DIR for each of several",
          cli_take_another, &calibration.folders},
-        {"tolerance", "E", "for --calibrate: the relative error at which layers are left wide; by default 0.02",
+        {"tolerance", "E", "for --calibrate: the relative error at which layers are left wide; by default 0.05",
          cli_take_amount, &calibration.tolerance},
         HEAD_OPTION(calibration.preparation),
         PREPARATION_OPTIONS(calibration.preparation),

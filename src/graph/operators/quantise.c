@@ -132,7 +132,8 @@ static Status lower_dynamic(Lowering *lowering, const Node *node) {
         lower_map(lowering, STOKER_FLOAT32, &(Domain){}, ex_select(ex_equal(most, least), ex_like(zero, 1), range));
     const Ex scale = rule_read_single(lowering, scales);
     Buffer *zero_points =
-        lower_map(lowering, STOKER_UINT8, &(Domain){}, saturated(ex_negate(ex_div(least, scale)), zero, STOKER_UINT8));
+        lower_map(lowering, STOKER_UINT8, &(Domain){},
+                  saturated(ex_negate(ex_div(least, scale)), ex_integer(lowering->exprs, 0), STOKER_UINT8));
     rule_deliver(lowering, SCALE, scales);
     rule_deliver(lowering, ZERO_POINT, zero_points);
     const Domain out = lower_domain_of(lowering, node->outputs.at[DATA]);

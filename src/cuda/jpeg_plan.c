@@ -6,16 +6,14 @@
 // in than a short one.
 enum { WAVE_BYTES = 192 << 20 };
 
-// Short pieces, with a guess for every member of a unit, make the longest walk short at up to six times the work. The
-// more a wave has to decode, the less it can spare for that.
+// Short pieces make the longest walk short, but their leads add work. The more a wave has, the less it can spare.
 typedef struct {
     size_t most_bytes;
     unsigned piece_bits, lead_bits;
-    bool all_guesses;
 } Division;
 
 static const Division DIVISIONS[] = {
-    {192 << 10, 256, 512, true}, {1 << 20, 512, 512, true}, {4 << 20, 1024, 768, true}, {SIZE_MAX, 2048, 768, true}};
+    {192 << 10, 256, 512}, {1 << 20, 512, 512}, {4 << 20, 1024, 768}, {SIZE_MAX, 2048, 768}};
 
 // The end of what has been given out.
 typedef struct {
@@ -40,7 +38,7 @@ static void plan_scan(const GpuFile *file, Division division, Carver *work, Jpeg
     job->chunks = chunks_for(bytes);
     job->piece_bits = division.piece_bits;
     job->lead_bits = division.lead_bits;
-    job->guesses = division.all_guesses ? jpeg_period(frame) : 1;
+    job->guesses = jpeg_period(frame);
     job->ending = ~1U;
     grids[GRID_CHUNKS] = job->chunks + (JPEG_ENTRIES / JPEG_THREADS);
     grids[GRID_NODES] = parts(parts(8 * bytes, job->piece_bits), JPEG_THREADS / job->guesses);

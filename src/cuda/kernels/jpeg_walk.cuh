@@ -1,7 +1,7 @@
 // Three kernels that find where each block of a scan ends, with no walk through the whole of it.
 //
 // The scan is cut into pieces. A walk that starts at a wrong bit soon falls into step with the true one, but seldom if
-// it is wrong about which member of a unit it is in, so a piece may have a guess for each member. Nothing here needs to
+// it is wrong about which member of a unit it is in, so a piece has a guess for each member. Nothing here needs to
 // be right: jpeg_blocks.cuh checks the result.
 #pragma once
 
@@ -51,8 +51,8 @@ OP_FUNCTION void jpeg_guess(const JpegWave *wave) {
     __syncthreads();
     if (!self.exists) return;
     const unsigned start = self.piece * self.piece_bits, lead = self.job.lead_bits, guess = self.node % self.guesses;
-    JpegWalk walk = start > lead ? jpeg_walk_from(&self.scan, start - lead + guess, 0, guess % self.scan.period)
-                                 : jpeg_walk_from(&self.scan, 0, 0, 0);
+    JpegWalk walk =
+        start > lead ? jpeg_walk_from(&self.scan, start - lead + guess, 0, guess) : jpeg_walk_from(&self.scan, 0, 0, 0);
     self.advance(walk, self.piece);
     self.job.states[self.node] = self.state_of(walk);
 }

@@ -7,7 +7,7 @@ from onnx import helper
 from onnxruntime import quantization
 
 import binding
-from graphs import Case, integers, runtime_session, uniform
+from graphs import Case, assert_close, integers, runtime_session, uniform
 from networks import Network
 
 
@@ -108,6 +108,15 @@ def test_sums_of_bytes_are_exact(dtype, zero_point, product, x, weights, device)
     wanted = case.expected()["y"]
     found = binding.run(case.model().SerializeToString(), case.inputs, device=device, precision="int8")["y"]
     assert np.linalg.norm(found - wanted) < 2e-6 * np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("scale", [1000.0, [1000.0] * 16])
+def test_dequantised_weights_beyond_float16_stay_finite(scale, device):
+    case = Case(
+        "b = DequantizeLinear(W, S); MatMul(x, b)", x=(4, 32), W=integers(-128, 127, 32, 16, dtype=np.int8), S=scale
+    )
+    found = binding.run(case.model().SerializeToString(), case.inputs, device=device, precision="int8")
+    assert_close(found, case.expected(), case.tolerance(device))
 
 
 def test_a_model_with_no_scales_is_refused(device):

@@ -55,7 +55,7 @@ static Status run_sample(Pool *pool, const Calibration *c, stoker_model *variant
 // Candidates
 
 // An engine file finds a tensor by its name, so it must have one of its own.
-static Table count_names(Pool *pool, const Graph *graph) {
+static Table shared_names(Pool *pool, const Graph *graph) {
     Table shared = {pool, true}, seen = {pool, true};
     FOR_EACH (node, graph->nodes)
         FOR_EACH (input, (*node)->inputs) {
@@ -68,7 +68,7 @@ static Table count_names(Pool *pool, const Graph *graph) {
 
 static Values find_candidates(Calibration *c) {
     const Graph *graph = c->model->graph;
-    const Table shared = count_names(c->pool, graph);
+    const Table shared = shared_names(c->pool, graph);
     Table padded = {c->pool}, listed = {c->pool};
     Values values = {};
     FOR_EACH (node, graph->nodes) {

@@ -34,6 +34,7 @@ static int overflow_fault(Plan *plan, const Step *step) {
 
 typedef struct {
     const Buffer *buffer;
+    float limit;
     atomic_bool too_large;
 } Scan;
 
@@ -44,21 +45,27 @@ static void scan_part(void *context, size_t part, int) {
     // A loop of a fixed length is vectorised without any flag.
     int large[SCAN_LANES] = {};
     for (; end - at >= SCAN_LANES; at += SCAN_LANES)
-        for (int i = 0; i < SCAN_LANES; i++) large[i] |= fabsf(at[i]) > (float)LARGEST_HALF;
+        for (int i = 0; i < SCAN_LANES; i++) large[i] |= fabsf(at[i]) > scan->limit;
     for (int i = 0; i < SCAN_LANES; i++)
-        if (large[i] || (i < end - at && fabsf(at[i]) > (float)LARGEST_HALF)) scan->too_large = true;
+        if (large[i] || (i < end - at && fabsf(at[i]) > scan->limit)) scan->too_large = true;
 }
 
 static bool constants_fit_half(const Plan *plan, const Step *step, Pool *pool) {
-    const ExList loads = loads_of(pool, step->product.b);
-    FOR_EACH (load, loads) {
-        const Buffer *buffer = (*load)->buffer;
-        if (buffer->role != BUFFER_CONSTANT || buffer->type != STOKER_FLOAT32) continue;
-        Scan scan = {buffer};
-        workers_run(plan->options.workers, (size_t)ceil_div(buffer->length, SCAN_PART), scan_part, &scan);
+    const Ex b = step->product.b;
+    const ExList nodes = ex_nodes(pool, 1, &b);
+    // Weights that are dequantised here are bytes times their scales.
+    bool scaled = false;
+    FOR_EACH (node, nodes) scaled |= (*node)->op == EX_LOAD && type_is_byte((*node)->buffer->type);
+    const double limit = scaled ? LARGEST_HALF / UINT8_MAX : LARGEST_HALF;
+    FOR_EACH (node, nodes) {
+        const Ex e = *node;
+        if (e->op == EX_CONSTANT && e->kind == FLOAT && (scaled || e == b) && fabs(e->real) > limit) return false;
+        if (e->op != EX_LOAD || e->buffer->role != BUFFER_CONSTANT || e->buffer->type != STOKER_FLOAT32) continue;
+        Scan scan = {e->buffer, (float)limit};
+        workers_run(plan->options.workers, (size_t)ceil_div(e->buffer->length, SCAN_PART), scan_part, &scan);
         if (scan.too_large) return false;
     }
-    return step->product.b->op != EX_CONSTANT || !(fabs(step->product.b->real) > LARGEST_HALF);
+    return true;
 }
 
 // `operand` is what a load that is all of `e` gets, and `other` what the rest do.

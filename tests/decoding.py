@@ -11,17 +11,13 @@ import numpy as np
 from PIL import Image
 
 import binding
-from vision import jpeg, pillow_pixels, scene
+from vision import RawPicture, jpeg, pillow_pixels, scene
 
 DECODERS = ("auto", "libjpeg", "nvjpeg", "stoker")
 END = b"\xff\xd9"
 GOOD = jpeg(scene(64, 48))
 # nvJPEG's inverse DCT may round a sample the other way, and the colour conversion adds that of luma and chroma up.
 NVJPEG_LEVELS = 0 if binding.EMULATED else 3
-
-
-class RawFile(ctypes.Structure):
-    _fields_ = (("data", c_void_p), ("bytes", c_size_t))
 
 
 class RawDecoded(ctypes.Structure):
@@ -45,7 +41,7 @@ class Album(binding.Handle):
     def __init__(self, reader, files):
         library = binding.library()
         exact = [np.frombuffer(data, np.uint8).copy() for data in files]  # so that a sanitizer sees a read past one
-        raw = (RawFile * len(files))(*((array.ctypes.data, array.size) for array in exact))
+        raw = (RawPicture * len(files))(*((array.ctypes.data, array.size) for array in exact))
         self.handle = c_void_p()
         binding.check(library.stoker_reader_decode(reader.handle, raw, c_size_t(len(files)), byref(self.handle)))
         library.stoker_album_pictures.restype = POINTER(RawDecoded)

@@ -102,7 +102,7 @@ static void gather_weights(Plan *plan, Table *traffic, Step *step) {
     if (loads_only_constants(traffic->pool, changed.product.b)) *step = changed;
 }
 
-// A division takes ten times as long, and the two differ only at a tie.
+// A division takes several instructions, and the rounded results differ only near a tie.
 static Ex without_division(void *, Ex e) {
     if (e->op != EX_DIV || e->args[1]->op != EX_CONSTANT || !isnormal((float)(1 / e->args[1]->real))) return e;
     return ex_mul(e->args[0], ex_like(e, 1 / e->args[1]->real));

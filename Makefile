@@ -9,7 +9,7 @@ export STOKER_BUILD = $(abspath $(BUILD))
 
 group = $(if $(filter .venv/%,$(PYTHON)),.venv/$(1).group)
 
-.PHONY: all configure install wheel test test-install demo bench lint clean
+.PHONY: all configure install wheel test test-install fuzz demo bench lint clean
 .NOTPARALLEL:
 
 all: configure
@@ -36,6 +36,9 @@ test-install: configure $(call group,test)
 test: configure $(call group,test)
 	@cmake --build $(BUILD)
 	@scripts/test.sh $(PYTHON) $(ARGS)
+
+fuzz: $(call group,test)
+	@scripts/fuzz.sh $(PYTHON) $(ARGS)
 
 demo: all $(call group,demo)
 	@scripts/demo.sh $(PYTHON)

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <sanitizer/asan_interface.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,8 +17,12 @@ static Status failed(const char *action, const char *path, int error) {
     return FAIL(STOKER_IO, "cannot %s '%s': %s", action, path, strerrordesc_np(error));
 }
 
+// The rest of a mapping's last page is readable, so AddressSanitizer must be told that it is not the file's.
+static inline size_t page_rest(size_t size) { return -size % (size_t)getpagesize(); }
+
 static void unmap(void *resource) {
     const Bytes *mapping = resource;
+    ASAN_UNPOISON_MEMORY_REGION(mapping->at + mapping->size, page_rest(mapping->size));
     (void)munmap((void *)mapping->at, mapping->size);
 }
 
@@ -31,6 +36,7 @@ static Status map_descriptor(int descriptor, const char *path, Bytes *mapping) {
     const void *at = mmap(nullptr, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (at == MAP_FAILED) return failed("map", path, errno);
     *mapping = (Bytes){at, (size_t)about.st_size};
+    ASAN_POISON_MEMORY_REGION(mapping->at + mapping->size, page_rest(mapping->size));
     return STOKER_OK;
 }
 

@@ -124,6 +124,7 @@ typedef struct stoker_options {
     const char *const *plugins; /* the paths of shared libraries with further operators */
     size_t plugin_count;
     int force_precision; /* if not 0, even the default precision replaces that of an engine file */
+    size_t copy_files;   /* if not 0, the model's files are read and not mapped, so they may then be written over */
 } stoker_options;
 
 typedef struct stoker_model stoker_model;
@@ -183,6 +184,11 @@ typedef struct stoker_needs {
 STOKER_API stoker_status stoker_model_build(stoker_model *model, stoker_needs *needs);
 /* Gives inputs of these shapes tuned kernels of their own from now on, as the `opt` shape has. It builds them now. */
 STOKER_API stoker_status stoker_model_specialise(stoker_model *model, const stoker_tensor *inputs, size_t input_count);
+
+/* Succeeds if inputs like these, but for their first dimension, may share a run with those of strangers: row i of every
+ * output is shown to depend on row i of the inputs alone. Else STOKER_UNSUPPORTED, with the reason. No data is read. */
+STOKER_API stoker_status stoker_model_check_rows(const stoker_model *model, const stoker_tensor *inputs,
+                                                 size_t input_count);
 
 /* Writes an engine file: the graph, weights, precision and dimensions, and the kernels that have been built.
  * If it fails, a file at `path` stays as it was. */
@@ -526,6 +532,10 @@ STOKER_API stoker_status stoker_vision_run_frames(stoker_vision *vision, const s
 /* As stoker_session_stream() and stoker_session_wait(). */
 STOKER_API void *stoker_vision_stream(const stoker_vision *vision);
 STOKER_API stoker_status stoker_vision_wait(stoker_vision *vision, void *stream);
+/* Has later calls measure their times on a GPU, as stoker_session_set_timing() does. The CPU's are always measured. */
+STOKER_API stoker_status stoker_vision_set_timing(stoker_vision *vision, int on);
+/* As stoker_session_stats(), but the times are summed over the model's runs in the latest call. */
+STOKER_API stoker_status stoker_vision_stats(const stoker_vision *vision, stoker_stats *stats);
 
 #ifdef __cplusplus
 }

@@ -26,27 +26,41 @@ static void unmap(void *resource) {
     (void)munmap((void *)mapping->at, mapping->size);
 }
 
-static Status map_descriptor(int descriptor, const char *path, Bytes *mapping) {
+static Status read_all(int descriptor, const char *path, Bytes room) {
+    for (size_t done = 0; done < room.size;) {
+        const ssize_t got = read(descriptor, (void *)(room.at + done), room.size - done);
+        if (got == 0) return FAIL(STOKER_IO, "cannot read '%s': it was cut short meanwhile", path);
+        if (got < 0 && errno != EINTR) return failed("read", path, errno);
+        if (got > 0) done += (size_t)got;
+    }
+    return STOKER_OK;
+}
+
+static Status map_descriptor(int descriptor, const char *path, bool copied, Bytes *mapping) {
     struct stat about;
     if (fstat(descriptor, &about) != 0) return failed("read", path, errno);
     if (!S_ISREG(about.st_mode))
         return FAIL(STOKER_IO, "cannot read '%s': it is %s", path,
                     S_ISDIR(about.st_mode) ? "a folder" : "not a regular file");
     if (about.st_size == 0) return STOKER_OK;
-    const void *at = mmap(nullptr, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    const size_t size = (size_t)about.st_size;
+    const void *at = copied ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                            : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (at == MAP_FAILED) return failed("map", path, errno);
-    *mapping = (Bytes){at, (size_t)about.st_size};
-    ASAN_POISON_MEMORY_REGION(mapping->at + mapping->size, page_rest(mapping->size));
-    return STOKER_OK;
+    *mapping = (Bytes){at, size};
+    ASAN_POISON_MEMORY_REGION(mapping->at + size, page_rest(size));
+    return copied ? read_all(descriptor, path, *mapping) : STOKER_OK;
 }
 
-Status file_map(Pool *pool, const char *path, Bytes *bytes) {
+Status file_map(Pool *pool, const char *path, Bytes *bytes) { return file_take(pool, path, false, bytes); }
+
+Status file_take(Pool *pool, const char *path, bool copied, Bytes *bytes) {
     Bytes *mapping = NEW(pool, Bytes);
     mapping->at = (const unsigned char *)"";
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) return failed("read", path, errno);
-    const Status status = map_descriptor(descriptor, path, mapping);
+    const Status status = map_descriptor(descriptor, path, copied, mapping);
     (void)close(descriptor);
     if (mapping->size) pool_defer(pool, unmap, mapping);
     *bytes = *mapping;

@@ -10,6 +10,8 @@ typedef struct {
 
 // Maps a regular file read-only until `pool` is destroyed. An empty file gives zero bytes.
 Status file_map(Pool *pool, const char *path, Bytes *bytes);
+// The same, but with `copied` the bytes are read into memory, so that writing over the file changes nothing.
+Status file_take(Pool *pool, const char *path, bool copied, Bytes *bytes);
 
 // Writes beside `path` and renames, so that a reader sees the old file or the new one, never a part.
 Status file_replace(const char *path, const void *data, size_t size);

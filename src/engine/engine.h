@@ -21,8 +21,8 @@ typedef struct Engine {
     Entries derived; // kernels and tuning choices; empty if another release wrote the file
 } Engine;
 
-// Reads either kind of file, which stays mapped while `pool` lives, with up to `threads` as in stoker_options.
-Status engine_read(Pool *pool, const char *path, int threads, Engine *engine, Graph **graph);
+// Reads either kind of file, whose bytes stay while `pool` lives. Of the options it takes `threads` and `copy_files`.
+Status engine_read(Pool *pool, const char *path, const stoker_options *options, Engine *engine, Graph **graph);
 
 // Writes the newest format, whole or not at all.
 Status engine_write(Pool *pool, const Engine *engine, int threads, const char *path);

@@ -124,13 +124,13 @@ static bool is_engine(Bytes file) {
     return file.size && memcmp(file.at, ENGINE_MAGIC, (size_t)min64((int64_t)file.size, sizeof ENGINE_MAGIC - 1)) == 0;
 }
 
-Status engine_read(Pool *pool, const char *path, int threads, Engine *engine, Graph **graph) {
+Status engine_read(Pool *pool, const char *path, const stoker_options *options, Engine *engine, Graph **graph) {
     Bytes file;
-    TRY(file_map(pool, path, &file));
-    *engine = (Engine){.onnx = {file, path}};
+    TRY(file_take(pool, path, options->copy_files, &file));
+    *engine = (Engine){.onnx = {file, path, options->copy_files}};
     Pool *scratch = pool_child(pool);
     Workers *workers;
-    TRY(workers_create(scratch, threads, &workers));
+    TRY(workers_create(scratch, options->threads, &workers));
     Status status = is_engine(file) ? read_engine(pool, workers, file, engine) : STOKER_OK;
     if (!status) status = onnx_read(pool, workers, &engine->onnx, graph);
     pool_destroy(scratch);

@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     Bytes model;
     const char *path; // if not null, data that the list lacks is mapped from beside this file and added
+    bool copied;      // as for file_take()
     VECTOR(DataFile) data;
 } OnnxFiles;
 

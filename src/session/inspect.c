@@ -122,7 +122,7 @@ static Status inspect(void *context) {
     Graph *graph;
     Refusals refusals;
     Engine engine;
-    TRY(engine_read(inspection->pool, inspection->path, 0, &engine, &graph));
+    TRY(engine_read(inspection->pool, inspection->path, &(stoker_options){}, &engine, &graph));
     const Status status = graph_infer(graph, &refusals);
     if (status) return FAIL(status, "%s: %s", inspection->path, stoker_last_error());
     if (engine.version) put_engine(inspection, &engine);

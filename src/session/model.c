@@ -112,7 +112,7 @@ static Status load_model(void *context) {
     stoker_model *model = load->model = NEW(load->pool, stoker_model);
     Engine *engine = NEW(load->pool, Engine);
     Graph *graph;
-    TRY(engine_read(load->pool, load->path, load->options.threads, engine, &graph));
+    TRY(engine_read(load->pool, load->path, &load->options, engine, &graph));
     TRY(apply_options(load->pool, &load->options, engine));
     if (load->quanta.count) engine->quanta = (Quanta){};
     FOR_EACH (quantum, load->quanta) {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/timing.h"
 #include "session/session.h"
 #include "vision/vision.h"
 
@@ -135,12 +136,20 @@ static Status fill_canvases(stoker_vision *vision, const Wave *part, size_t rows
     return STOKER_OK;
 }
 
+static Status run_timed(stoker_vision *vision) {
+    const double start = seconds_now();
+    TRY(stoker_session_run(vision->session, vision->inputs, vision->input_count, vision->outputs,
+                           vision->output_count));
+    const Stream *stream = vision->session->stream;
+    if (!stream) vision->milliseconds[1] += (seconds_now() - start) * 1e3;
+    for (int i = 0; stream && stream->timed && i < 3; i++) vision->milliseconds[i] += stream->milliseconds[i];
+    return STOKER_OK;
+}
+
 static Status run_model(stoker_vision *vision, const Wave *part, int64_t rows) {
     TRY(bind_memory(vision, rows));
     Status status = fill_canvases(vision, part, (size_t)rows);
-    if (status == STOKER_OK)
-        status = stoker_session_run(vision->session, vision->inputs, vision->input_count, vision->outputs,
-                                    vision->output_count);
+    if (status == STOKER_OK) status = run_timed(vision);
     // Kernels that were queued before a failure still read the pictures.
     if (status != STOKER_OK && vision->resizer) TRY(vision->device->executor->catch_up(vision->session->stream));
     return status;
@@ -171,4 +180,19 @@ Status inference_run(stoker_vision *vision, const Wave *wave) {
         TRY(run_batch(vision, &part, rows));
     }
     return STOKER_OK;
+}
+
+stoker_status stoker_vision_set_timing(stoker_vision *vision, int on) {
+    if (!vision) return missing_argument(__func__);
+    return vision->session->stream ? stoker_session_set_timing(vision->session, on) : STOKER_OK;
+}
+
+stoker_status stoker_vision_stats(const stoker_vision *vision, stoker_stats *stats) {
+    if (!vision || !stats) return missing_argument(__func__);
+    stoker_stats figures = {sizeof figures};
+    TRY(stoker_session_stats(vision->session, &figures));
+    figures.copy_in_ms = vision->milliseconds[0];
+    figures.execute_ms = vision->milliseconds[1];
+    figures.copy_out_ms = vision->milliseconds[2];
+    return copy_sized(stats, &figures, sizeof figures, "stoker_stats");
 }

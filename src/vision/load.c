@@ -1,6 +1,7 @@
 // Loading and destroying detectors and classifiers. All that a lone picture needs, the kernels included, is made here.
 #include <math.h>
 
+#include "session/internal.h"
 #include "vision/vision.h"
 
 // A smaller crop shows a model a few blurred pixels.
@@ -68,14 +69,9 @@ static Status load(const char *path, const stoker_vision_options *options, bool 
     if (options && options->size < sizeof *options) return FAIL(STOKER_INVALID, "the size of the options is not set");
     if (options) loading.assembly.options = *options;
     TRY(check_options(&loading.assembly.options));
-    loading.assembly.pool = pool_create();
-    if (!loading.assembly.pool) return FAIL(STOKER_NO_MEMORY, "out of memory");
-    const Status status = guarded(load_guarded, &loading);
-    if (status == STOKER_OK)
-        *vision = loading.vision;
-    else
-        pool_destroy(loading.assembly.pool);
-    return status;
+    TRY(in_new_pool(&loading.assembly.pool, load_guarded, &loading));
+    *vision = loading.vision;
+    return STOKER_OK;
 }
 
 stoker_status stoker_detector_load(const char *path, const stoker_vision_options *options, stoker_vision **vision) {

@@ -1,5 +1,6 @@
 // From the rows of a run's outputs to the caller's results.
 #include <stdio.h>
+#include <string.h>
 
 #include "vision/vision.h"
 
@@ -8,6 +9,7 @@ static Record *record_at(const stoker_vision *vision, size_t place) { return (Re
 Status results_open(stoker_vision *vision, stoker_result *results, size_t count) {
     vision->results = results;
     vision->finding_count = 0;
+    memset(vision->milliseconds, 0, sizeof vision->milliseconds);
     return scratch_reserve(&vision->records, count, sizeof(Record));
 }
 

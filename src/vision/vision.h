@@ -65,6 +65,7 @@ struct stoker_vision {
     stoker_result *results;
     Scratch records, findings;
     size_t finding_count;
+    double milliseconds[3]; // as in a Stream
 };
 
 // These two need guarded().

@@ -105,7 +105,8 @@ if(STOKER_TESTS)
   target_link_libraries(operator_table PRIVATE core)
   # Programs on the public header alone, which pytest runs.
   foreach(source bench/decoding.c bench/first_result.c bench/one_picture.c bench/overhead.c
-                 examples/match_photos.c examples/run_model.c tests/programs/allocations.c tests/programs/threads.c)
+                 examples/match_photos.c examples/run_model.c tests/programs/allocations.c tests/programs/failures.c
+                 tests/programs/threads.c)
     cmake_path(GET source STEM name)
     add_executable(${name} ${source})
     set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY programs)

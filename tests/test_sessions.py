@@ -49,13 +49,9 @@ def check_rows(session, shape, seed=0):
     ("device", "memory"), [("cpu", "host"), *(pytest.param("cuda", m, marks=pytest.mark.gpu) for m in binding.MEMORIES)]
 )
 def test_a_warm_run_allocates_nothing(block, device, memory):
-    cold, warm = program("allocations", "count", block, device, memory)
+    cold, warm = program("allocations", block, device, memory)
     assert cold > 0
     assert warm == 0
-
-
-def test_any_allocation_may_fail(block):
-    assert program("allocations", "fail", block)[0] > 20
 
 
 def test_the_manuals_example_works(tmp_path):

@@ -64,7 +64,7 @@ static Status call_with_pool(void *context) {
 
 Status with_scratch(Status (*task)(Pool *pool, void *context), void *context) {
     ScratchCall call = {task, pool_create(), context};
-    const Status status = call.pool ? guarded(call_with_pool, &call) : FAIL(STOKER_NO_MEMORY, "out of host memory");
+    const Status status = call.pool ? guarded(call_with_pool, &call) : no_host_memory();
     pool_destroy(call.pool);
     return status;
 }

@@ -20,6 +20,15 @@ void set_error(const char *format, ...) {
     memcpy(message, line, strlen(line) + 1);
 }
 
+void verdict_record(Verdict *verdict, Status status) {
+    verdict->status = status;
+    if (status) (void)snprintf(verdict->message, sizeof verdict->message, "%.*s", VERDICT_BYTES - 1, message);
+}
+
+Status verdict_raise(const Verdict *verdict) {
+    return verdict->status ? FAIL(verdict->status, "%s", verdict->message) : STOKER_OK;
+}
+
 const char *stoker_last_error(void) { return message; }
 
 const char *stoker_version(void) { return STOKER_VERSION; }

@@ -18,6 +18,19 @@ enum { MESSAGE_BYTES = 2048 };
 // Sets the message and gives `status`: `return FAIL(STOKER_INVALID, "...", ...)`.
 #define FAIL(status, ...) (set_error(__VA_ARGS__), (Status)(status))
 
+static inline Status no_host_memory(void) { return FAIL(STOKER_NO_MEMORY, "out of host memory"); }
+
+// A status with the start of its message, which would otherwise stay on the thread that failed.
+enum { VERDICT_BYTES = 320 };
+typedef struct {
+    Status status;
+    char message[VERDICT_BYTES];
+} Verdict;
+
+void verdict_record(Verdict *verdict, Status status);
+// Gives the status, and makes a failure's message the calling thread's.
+Status verdict_raise(const Verdict *verdict);
+
 // Returns from the caller if `call` fails.
 #define TRY(call)                                                                                                      \
     do {                                                                                                               \

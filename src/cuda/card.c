@@ -1,7 +1,8 @@
 #include "cuda/card.h"
 
+#include "image/raster.h"
+
 enum { OLDEST_ARCHITECTURE = 75, NAME_BYTES = 256 };
-static constexpr double MEBIBYTE = 1 << 20;
 
 // While any thread captures a graph, the driver refuses allocations and waits on every thread whose mode is not
 // relaxed, and spoils the capture. Ours never touch a stream that is being captured.
@@ -81,10 +82,8 @@ Status held_allocate(Held *held, size_t bytes) {
     const CUresult result =
         bytes > SIZE_MAX / 2 ? CUDA_ERROR_OUT_OF_MEMORY : driver.cuMemAlloc(&address, bytes + ALLOCATION_SLACK);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-        size_t available, total;
-        TRY(CU(cuMemGetInfo, &available, &total));
-        return FAIL(STOKER_NO_MEMORY, "out of GPU memory: %.1f MiB were needed, and %.1f of %.1f MiB are free",
-                    (double)bytes / MEBIBYTE, (double)available / MEBIBYTE, (double)total / MEBIBYTE);
+        set_error("out of GPU memory: %.1f MiB were needed", (double)bytes / MEBIBYTE);
+        return driver_add_free_memory();
     }
     TRY(driver_status("cuMemAlloc", result));
     held->memory = (void *)address;
@@ -100,6 +99,15 @@ Status held_pin(Held *held, size_t bytes) {
         return FAIL(STOKER_NO_MEMORY, "out of pinned host memory: %.1f MiB were needed", (double)bytes / MEBIBYTE);
     TRY(driver_status("cuMemHostAlloc", result));
     held->pinned = pinned;
+    return STOKER_OK;
+}
+
+Status held_grow(Held *held, Status (*allocate)(Held *held, size_t bytes), size_t bytes, size_t most, size_t *room) {
+    if (bytes <= *room) return STOKER_OK;
+    const size_t wanted = scratch_room_for(bytes) < most ? scratch_room_for(bytes) : most;
+    *room = 0;
+    TRY(allocate(held, wanted));
+    *room = wanted;
     return STOKER_OK;
 }
 

@@ -53,6 +53,9 @@ typedef struct {
 Status held_allocate(Held *held, size_t bytes);
 Status held_pin(Held *held, size_t bytes);
 void held_free(Held *held);
+// Has one of the first two make `*room` at least `bytes`. Freeing waits for the whole device, so it adds half as much
+// again, up to `most`.
+Status held_grow(Held *held, Status (*allocate)(Held *held, size_t bytes), size_t bytes, size_t most, size_t *room);
 
 // Copies between any two kinds of memory. The first only queues the copy; the second waits for it.
 Status copy_queue(CUstream stream, void *to, const void *from, size_t bytes);

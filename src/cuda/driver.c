@@ -37,12 +37,19 @@ Status driver_check_process(void) {
     return FAIL(STOKER_DEVICE, "CUDA cannot be used in a forked child of a process that used it: spawn instead");
 }
 
+Status driver_add_free_memory(void) {
+    size_t available, total;
+    if (driver.cuMemGetInfo(&available, &total) != CUDA_SUCCESS) return STOKER_NO_MEMORY;
+    return FAIL(STOKER_NO_MEMORY, "%s, and %.1f of %.1f MiB are free", stoker_last_error(),
+                (double)available / MEBIBYTE, (double)total / MEBIBYTE);
+}
+
 Status driver_status(const char *call, CUresult result) {
     if (result == CUDA_SUCCESS) return STOKER_OK;
     const char *reason = nullptr;
     (void)driver.cuGetErrorString(result, &reason);
-    return FAIL(result == CUDA_ERROR_OUT_OF_MEMORY ? STOKER_NO_MEMORY : STOKER_DEVICE, "%s failed: %s (CUDA error %d)",
-                call, reason ? reason : "unknown error", (int)result);
+    set_error("%s failed: %s (CUDA error %d)", call, reason ? reason : "unknown error", (int)result);
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? driver_add_free_memory() : STOKER_DEVICE;
 }
 
 // The library is never closed: the driver keeps threads and exit handlers of its own.
@@ -57,7 +64,7 @@ static Status start(void) {
     const char *hint = result == CUDA_ERROR_NOT_INITIALIZED ? "; if this is a forked child, spawn instead" : "";
     if (driver_status("cuInit", result))
         return FAIL(STOKER_DEVICE, "no GPU can be used: %s%s", stoker_last_error(), hint);
-    if (pthread_atfork(nullptr, nullptr, note_fork)) return FAIL(STOKER_NO_MEMORY, "out of host memory");
+    if (pthread_atfork(nullptr, nullptr, note_fork)) return no_host_memory();
     started = true;
     return STOKER_OK;
 }

@@ -82,6 +82,10 @@ Status driver_check_process(void);
 // STOKER_OK for CUDA_SUCCESS; otherwise a failure that names `call` and gives the driver's reason.
 Status driver_status(const char *call, CUresult result);
 
+constexpr double MEBIBYTE = 1 << 20;
+// Adds to the current message how much of the GPU's memory is free, if a context is current. Gives STOKER_NO_MEMORY.
+Status driver_add_free_memory(void);
+
 // Makes a driver call and gives its Status: `TRY(CU(cuStreamSynchronize, stream))`.
 #define CU(call, ...) driver_status(#call, driver.call(__VA_ARGS__))
 

@@ -81,15 +81,6 @@ bool gpu_jpeg_takes(const GpuJpeg *decoder, stoker_picture file, const PictureHe
            (!decoder->nvjpeg || nvjpeg_takes(&header->frame));
 }
 
-// Freeing waits for the whole device, so memory grows in large steps.
-static Status reserve(Held *held, Status (*allocate)(Held *held, size_t bytes), size_t bytes, size_t *room) {
-    if (bytes <= *room) return STOKER_OK;
-    *room = 0;
-    TRY(allocate(held, scratch_room_for(bytes)));
-    *room = scratch_room_for(bytes);
-    return STOKER_OK;
-}
-
 typedef struct {
     const JpegQueue *queue;
     const GpuFile *files;
@@ -148,8 +139,8 @@ static Status start(JpegQueue *queue, const GpuFile *files, size_t count) {
         done += plan.count;
     }
     Held *held = queue->held;
-    TRY(reserve(held, held_pin, pinned_bytes, &queue->pinned_room));
-    TRY(reserve(held, held_allocate, work_bytes, &queue->work_room));
+    TRY(held_grow(held, held_pin, pinned_bytes, SIZE_MAX, &queue->pinned_room));
+    TRY(held_grow(held, held_allocate, work_bytes, SIZE_MAX, &queue->work_room));
 
     Wave wave = {queue, files, {(uintptr_t)held->pinned + doubt_bytes, (uintptr_t)held->memory, held->pinned}};
     while (wave.files < files + count) {

@@ -133,17 +133,11 @@ static Route route_for(const Port *port, const Binding *binding) {
     return port->buffer->role == BUFFER_INPUT ? PACKED : MAPPED;
 }
 
-// A port whose size varies gets room for what has come so far and half as much again, as its bound may be far above
-// either.
+// A port whose size varies gets room for what has come so far, as its bound may be far above that.
 static Status make_room(const Staging *staging, const Port *port, size_t bytes, Status (*allocate)(Held *, size_t),
                         size_t *room) {
-    if (bytes <= *room) return STOKER_OK;
-    if (*room) TRY(stream_drain(staging->stream));
-    const size_t wanted = (size_t)min64((int64_t)(bytes + (bytes / 2)), (int64_t)buffer_bytes(port->buffer));
-    *room = 0;
-    TRY(allocate(port->own, wanted));
-    *room = wanted;
-    return STOKER_OK;
+    if (*room && bytes > *room) TRY(stream_drain(staging->stream));
+    return held_grow(port->own, allocate, bytes, buffer_bytes(port->buffer), room);
 }
 
 // Chooses a binding's route and gives the address for the kernels.

@@ -106,9 +106,8 @@ static Status list(Pool *pool, void *json) {
     const char *folder = settings.folder ? printable_in_json(pool, settings.folder) : nullptr;
     json_t *root = json_pack("{ss? sI sI s[oo]}", "folder", folder, "limit_bytes", (json_int_t)settings.limit, "bytes",
                              bytes, "kinds", describe_kind(files, CACHE_KERNELS), describe_kind(files, CACHE_CHOICES));
-    char *text = *(char **)json = json_dumps(root, 0);
-    json_decref(root);
-    return text ? STOKER_OK : FAIL(STOKER_NO_MEMORY, "out of host memory");
+    json_hold(pool, root);
+    return json_finish(root, (char **)json);
 }
 
 Status stoker_cache_list(char **json) {

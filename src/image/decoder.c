@@ -2,7 +2,6 @@
 // host takes the files that the GPU does not, while the GPU works, and at the end those that the GPU has doubts about.
 #include "image/decoder.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/numbers.h"
@@ -84,17 +83,12 @@ Status batch_open(Pool *pool, Decoder *decoder, Batch **batch) {
 
 static Item *item_at(const Batch *batch, size_t item) { return (Item *)batch->items.at + item; }
 
-static void record(Decoded *decoded, Status status) {
-    decoded->status = status;
-    if (status != STOKER_OK) (void)snprintf(decoded->error, sizeof decoded->error, "%s", stoker_last_error());
-}
-
 static void describe(void *context, size_t index, int) {
     const Batch *batch = context;
     Item *item = item_at(batch, index);
     item->decoded = (Decoded){.decoder = STOKER_DECODER_LIBJPEG};
-    record(&item->decoded, picture_describe(item->file, &item->header));
-    if (item->decoded.status != STOKER_OK) return;
+    verdict_record(&item->decoded.verdict, picture_describe(item->file, &item->header));
+    if (item->decoded.verdict.status != STOKER_OK) return;
     item->decoded.raster = (Raster){.bytes = picture_bytes(&item->header),
                                     .memory = batch->stream ? STOKER_GPU : STOKER_HOST,
                                     .size = {upright_size(&item->header, AXIS_X), upright_size(&item->header, AXIS_Y)}};
@@ -122,7 +116,7 @@ static void share_out(Batch *batch) {
     size_t start = 0;
     for (size_t i = 0; i < batch->count; i++) {
         Item *item = item_at(batch, i);
-        if (item->decoded.status != STOKER_OK) continue;
+        if (item->decoded.verdict.status != STOKER_OK) continue;
         uint8_t *pixels = item->decoded.raster.data = (uint8_t *)batch->memory.at + start;
         start += room_of(item);
         if (item->decoded.decoder == STOKER_DECODER_LIBJPEG)
@@ -144,7 +138,7 @@ static Status decode_at(const Batch *batch, const Item *item, Desk *desk) {
 static void decode_item(void *context, size_t index, int worker) {
     Batch *batch = context;
     Item *item = ((Item **)batch->for_host.at)[index];
-    record(&item->decoded, decode_at(batch, item, &batch->desks[worker]));
+    verdict_record(&item->decoded.verdict, decode_at(batch, item, &batch->desks[worker]));
 }
 
 static Status decode_on_host(Batch *batch) {
@@ -152,8 +146,8 @@ static Status decode_on_host(Batch *batch) {
     batch->host_count = 0;
     workers_run(batch->decoder->workers, count, decode_item, batch);
     for (size_t i = 0; i < count; i++) {
-        const Decoded *decoded = &((Item **)batch->for_host.at)[i]->decoded;
-        if (decoded->status == STOKER_DEVICE) return FAIL(STOKER_DEVICE, "%s", decoded->error);
+        const Verdict *verdict = &((Item **)batch->for_host.at)[i]->decoded.verdict;
+        if (verdict->status == STOKER_DEVICE) return verdict_raise(verdict);
     }
     return STOKER_OK;
 }

@@ -11,12 +11,9 @@
 typedef struct Decoder Decoder;
 typedef struct Batch Batch;
 
-enum { DECODE_ERROR_BYTES = 320 };
-
 // What became of one file.
 typedef struct {
-    Status status;
-    char error[DECODE_ERROR_BYTES];
+    Verdict verdict;
     stoker_decoder decoder;
     Raster raster; // those of a batch share one allocation
     bool revised;  // batch_finish() changed the status or the pixels, though never the raster's place or size

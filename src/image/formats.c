@@ -1,5 +1,6 @@
 #include "image/formats.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +23,9 @@ static const struct {
                {4, "jP  ", "JPEG 2000"},
                {4, "ftyp", "HEIF, AVIF or video"}};
 
+// libpng and libwebp report a lack of memory as they do damage, and only malloc()'s errno tells the two apart.
+static Status with_true_cause(Status status) { return status && errno == ENOMEM ? no_host_memory() : status; }
+
 Status picture_describe(stoker_picture file, PictureHeader *header) {
     if (!file.data || !file.bytes) return FAIL(STOKER_INVALID, "the file is empty");
     for (size_t i = 0; i < COUNT_OF(FORMATS); i++) {
@@ -33,7 +37,8 @@ Status picture_describe(stoker_picture file, PictureHeader *header) {
                         FORMATS[i].name);
         header->orientation = 0;
         header->has_frame = false;
-        TRY(FORMATS[i].describe(file, header));
+        errno = 0;
+        TRY(with_true_cause(FORMATS[i].describe(file, header)));
         if (!header->orientation) header->orientation = 1;
         header->frame.layout.orientation = header->orientation;
         return STOKER_OK;
@@ -65,10 +70,11 @@ static void turn_upright(const PictureHeader *header, const uint8_t *stored, uin
 }
 
 Status picture_decode(stoker_picture file, const PictureHeader *header, Scratch *spare, uint8_t *pixels) {
-    if (header->orientation == 1) return header->decode(file, header, pixels);
-    TRY(scratch_reserve(spare, picture_bytes(header), 1));
-    TRY(header->decode(file, header, spare->at));
-    turn_upright(header, spare->at, pixels);
+    const bool turned = header->orientation != 1;
+    if (turned) TRY(scratch_reserve(spare, picture_bytes(header), 1));
+    errno = 0;
+    TRY(with_true_cause(header->decode(file, header, turned ? spare->at : pixels)));
+    if (turned) turn_upright(header, spare->at, pixels);
     return STOKER_OK;
 }
 

@@ -45,7 +45,7 @@ static Status explain(j_common_ptr jpeg) {
     switch (jpeg->err->msg_code) {
     case JWRN_JPEG_EOF:
     case JWRN_HIT_MARKER: return ends_early();
-    case JERR_OUT_OF_MEMORY: return FAIL(STOKER_NO_MEMORY, "out of memory");
+    case JERR_OUT_OF_MEMORY: return no_host_memory();
     case JERR_BAD_PRECISION:
     case JERR_CONVERSION_NOTIMPL:
     case JERR_EMPTY_IMAGE:

@@ -60,7 +60,7 @@ static Status decode_with(Reader *reader, const PictureHeader *header, uint8_t *
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, reader, on_error, on_warning);
     png_infop info = png_create_info_struct(png);
     if (!info) {
-        reader->status = FAIL(STOKER_NO_MEMORY, "out of memory");
+        reader->status = no_host_memory();
     } else if (!setjmp(png_jmpbuf(png))) { // NOLINT(cert-err52-cpp): libpng has no other way out
         png_set_read_fn(png, reader, on_read);
         reader->status = read_pixels(png, info, header, pixels);

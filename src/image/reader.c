@@ -106,7 +106,7 @@ void stoker_album_destroy(stoker_album *album) {
 
 static Status fill(stoker_album *album, const stoker_picture *files, size_t count) {
     Batch *batch = album->reader->batch;
-    TRY(scratch_reserve(&album->pictures, count, sizeof(stoker_decoded) + DECODE_ERROR_BYTES));
+    TRY(scratch_reserve(&album->pictures, count, sizeof(stoker_decoded) + VERDICT_BYTES));
     TRY(batch_start(batch, files, count));
     TRY(batch_finish(batch));
     album->count = count;
@@ -114,13 +114,13 @@ static Status fill(stoker_album *album, const stoker_picture *files, size_t coun
     for (size_t i = 0; i < count; i++) {
         const Decoded *item = batch_item(batch, i);
         const Raster *raster = &item->raster;
-        char *error = (char *)(pictures + count) + (i * DECODE_ERROR_BYTES);
-        if (item->status == STOKER_OK)
+        char *error = (char *)(pictures + count) + (i * VERDICT_BYTES);
+        if (item->verdict.status == STOKER_OK)
             pictures[i] = (stoker_decoded){.decoder = item->decoder,
                                            .memory = raster->memory,
                                            .image = {raster->size[AXIS_X], raster->size[AXIS_Y], raster->data}};
         else
-            pictures[i] = (stoker_decoded){item->status, memcpy(error, item->error, DECODE_ERROR_BYTES)};
+            pictures[i] = (stoker_decoded){item->verdict.status, memcpy(error, item->verdict.message, VERDICT_BYTES)};
     }
     return STOKER_OK;
 }
@@ -129,7 +129,7 @@ Status stoker_reader_decode(stoker_reader *reader, const stoker_picture *files, 
     if (!reader || !album || (count && !files)) return missing_argument(__func__);
     stoker_album *made = take_album(reader);
     *album = nullptr;
-    if (!made) return FAIL(STOKER_NO_MEMORY, "out of host memory");
+    if (!made) return no_host_memory();
     batch_trade(reader->batch, &made->memory);
     const Status status = fill(made, files, count);
     batch_trade(reader->batch, &made->memory);

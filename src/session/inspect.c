@@ -141,8 +141,7 @@ Status stoker_inspect(const char *path, char **json) {
     Status status = in_new_pool(&inspection.pool, inspect, &inspection);
     if (!status) {
         pool_destroy(inspection.pool);
-        *json = inspection.failed ? nullptr : json_dumps(inspection.root, 0);
-        if (!*json) status = FAIL(STOKER_NO_MEMORY, "out of host memory");
+        status = inspection.failed ? no_host_memory() : json_finish(inspection.root, json);
     }
     json_decref(inspection.root);
     return status;

@@ -1,22 +1,15 @@
 // Label files as editors and spreadsheets save them, and the names that Ultralytics' exporter stores in a model.
 #include "vision/labels.h"
 
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/files.h"
+#include "base/utf8.h"
 
 enum { MAX_FILE_BYTES = 64 << 20 };
 
 static const char BLANKS[] = " \t";
-
-static bool is_text(const char *bytes, size_t length) {
-    json_t *string = memchr(bytes, 0, length) ? nullptr : json_stringn(bytes, length);
-    const bool valid = string != nullptr;
-    json_decref(string);
-    return valid;
-}
 
 // Whether `text` starts with a blank of this many bytes. Text copied from a web page brings no-break spaces.
 static bool is_blank(const char *text, size_t bytes) {
@@ -75,7 +68,7 @@ Status labels_read(Pool *pool, const char *path, size_t classes, Labels *labels)
     TRY(file_map(pool, path, &file));
     if (file.size > MAX_FILE_BYTES)
         return FAIL(STOKER_UNSUPPORTED, "the label file '%s' is larger than %d MiB", path, MAX_FILE_BYTES >> 20);
-    if (!is_text((const char *)file.at, file.size))
+    if (!is_utf8_text((const char *)file.at, file.size))
         return FAIL(STOKER_INVALID, "the label file '%s' is not UTF-8 text; save it as UTF-8", path);
     char *text = memcpy(NEW_ARRAY(pool, char, file.size + 1), file.at, file.size);
     if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0) text += strlen(byte_order_mark);
@@ -108,7 +101,7 @@ static const char *take_string(char **cursor) {
 
 Labels labels_from_metadata(Pool *pool, const char *text) {
     Labels labels = {};
-    if (!text || !is_text(text, strlen(text)) || (*text != '{' && *text != '[')) return labels;
+    if (!text || !is_utf8_text(text, strlen(text)) || (*text != '{' && *text != '[')) return labels;
     const bool keyed = *text == '{';
     char *cursor = pool_format(pool, "%s", text);
     do {

@@ -29,7 +29,7 @@ typedef struct {
 
 // What a result points at.
 typedef struct {
-    char error[DECODE_ERROR_BYTES];
+    char error[VERDICT_BYTES];
     size_t first_finding;
 } Record;
 

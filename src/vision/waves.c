@@ -1,6 +1,4 @@
 // Runs the pictures of a call in waves. While the model takes one wave, the next is decoded or copied to the device.
-#include <stdio.h>
-
 #include "vision/vision.h"
 
 enum {
@@ -27,12 +25,6 @@ Status waves_open(stoker_vision *vision) {
     return STOKER_OK;
 }
 
-// A status with its message, which would otherwise stay on the thread that failed.
-typedef struct {
-    Status status;
-    char message[DECODE_ERROR_BYTES];
-} Verdict;
-
 enum { LEAVING, ARRIVING, STAGES };
 
 typedef struct {
@@ -54,8 +46,8 @@ static void list_files(const stoker_vision *vision, Wave *wave, bool only_revise
                                  {raster->size[AXIS_X], raster->size[AXIS_Y]},
                                  item->decoder,
                                  wave->start + i};
-        if (item->status != STOKER_OK)
-            result_fail(vision, subject.place, item->status, item->error);
+        if (item->verdict.status != STOKER_OK)
+            result_fail(vision, subject.place, item->verdict.status, item->verdict.message);
         else if (!only_revised || item->revised)
             wave->subjects[wave->subject_count++] = subject;
     }
@@ -109,9 +101,7 @@ static Status leave(const Call *call, Wave *wave) {
 
 static void work(void *context, size_t stage, int) {
     Call *call = context;
-    Verdict *verdict = &call->verdicts[stage];
-    verdict->status = (stage == LEAVING ? leave : arrive)(call, call->waves[stage]);
-    if (verdict->status) (void)snprintf(verdict->message, sizeof verdict->message, "%s", stoker_last_error());
+    verdict_record(&call->verdicts[stage], (stage == LEAVING ? leave : arrive)(call, call->waves[stage]));
 }
 
 static Status run_waves(Call *call) {
@@ -127,7 +117,7 @@ static Status run_waves(Call *call) {
             TRY(arrive_alone(call, wave, next->start)); // into the memory that has just come free
             continue;
         }
-        if (verdict->status) return FAIL(verdict->status, "%s", verdict->message);
+        TRY(verdict_raise(verdict));
         wave = next;
         next = call->waves[LEAVING];
     }

@@ -30,7 +30,7 @@ target_compile_definitions(emulator_cuda PRIVATE DEVICE_HEADERS_HASH="${hash}")
 file(GLOB builtins "${NVRTC_DIR}/libnvrtc-builtins.so.13.*")
 list(GET builtins 0 builtins)
 add_stand_in(nvrtc 13 nvrtc.c)
-add_dependencies(emulator_nvrtc emulator_cuda)
+target_link_libraries(emulator_nvrtc PRIVATE emulator_cuda)
 target_compile_definitions(emulator_nvrtc PRIVATE
   REAL_NVRTC="${NVRTC_DIR}/libnvrtc.so.13" REAL_NVRTC_BUILTINS="${builtins}" HOST_COMPILER="${CMAKE_CXX_COMPILER}"
   DEVICE_HEADERS="${CMAKE_CURRENT_SOURCE_DIR}/device" STAND_IN_DRIVER="$<TARGET_FILE:emulator_cuda>")

@@ -25,6 +25,7 @@ static thread_local CUstreamCaptureMode capture_mode;
 static atomic_int captures;
 static unsigned seed;
 static atomic_long stream_waits;
+CUresult (*emulator_mishap)(const char *call);
 
 const Card *card(void) {
     static const Card cards[] = {
@@ -51,6 +52,7 @@ int lock_driver(void) { return pthread_mutex_lock(&driver_lock); }
 void unlock_driver(const int *) { pthread_mutex_unlock(&driver_lock); }
 
 int emulator_context_depth(void) { return depth; }
+long emulator_context_references(void) { return primary.references; }
 long emulator_stream_waits(void) { return stream_waits; }
 
 [[gnu::constructor]] static void read_seed(void) {
@@ -71,17 +73,20 @@ CUresult cuGetErrorString(CUresult error, const char **text) {
 }
 
 CUresult cuDeviceGetCount(int *count) {
+    MAY_FAIL();
     *count = 1;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    MAY_FAIL();
     *device = 0;
     return ordinal == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 // Caches are keyed by the name, so it holds all else that decides what a compilation gives.
 CUresult cuDeviceGetName(char *name, int room, CUdevice) {
+    MAY_FAIL();
     const char *checked = getenv("STOKER_EMULATE_NVRTC");
     const int length = snprintf(name, (size_t)room, "Emulated sm_%d (%s%s)", card()->architecture, DEVICE_HEADERS_HASH,
                                 checked && *checked == '0' ? ", unchecked" : "");
@@ -89,6 +94,7 @@ CUresult cuDeviceGetName(char *name, int room, CUdevice) {
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice) {
+    MAY_FAIL();
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = card()->architecture / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = card()->architecture % 10; break;
@@ -103,6 +109,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+    MAY_FAIL();
     primary.references++;
     *context = &primary;
     return CUDA_SUCCESS;
@@ -122,7 +129,7 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
-    ENTER();
+    ENTER_TO_RELEASE();
     if (context) *context = current_context();
     depth--;
     return CUDA_SUCCESS;
@@ -184,7 +191,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned) {
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
-    ENTER();
+    ENTER_TO_RELEASE();
     if (!stream) return refuse(CUDA_ERROR_INVALID_HANDLE, "the null stream is destroyed");
     free(stream);
     return CUDA_SUCCESS;
@@ -218,7 +225,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 }
 
 CUresult cuEventDestroy(CUevent event) {
-    ENTER();
+    ENTER_TO_RELEASE();
     if (!event) return refuse(CUDA_ERROR_INVALID_HANDLE, "the null event is destroyed");
     free(event);
     return CUDA_SUCCESS;

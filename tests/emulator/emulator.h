@@ -15,6 +15,9 @@ long emulator_total_allocations(void);
 long emulator_stream_waits(void);
 long emulator_graph_launches(void);
 int emulator_context_depth(void);
+long emulator_context_references(void);
+// If a test sets this, it is asked before each call that can fail. Any answer but success is then the call's.
+extern CUresult (*emulator_mishap)(const char *call);
 #pragma GCC visibility pop
 
 #include <stdint.h>
@@ -54,10 +57,19 @@ void count_captures(int change);
 int lock_driver(void);
 void unlock_driver(const int *unused);
 
-// Starts every call that needs a context, and holds the lock until it returns.
-#define ENTER()                                                                                                        \
+static inline CUresult mishap_in(const char *call) { return emulator_mishap ? emulator_mishap(call) : CUDA_SUCCESS; }
+
+#define MAY_FAIL()                                                                                                     \
+    const CUresult mishap = mishap_in(__func__);                                                                       \
+    if (mishap != CUDA_SUCCESS) return mishap
+
+// One of these starts every call that needs a context, and holds the lock until it returns. A release cannot fail.
+#define ENTER_TO_RELEASE()                                                                                             \
     if (!emulator_context_depth()) return refuse(CUDA_ERROR_INVALID_CONTEXT, "%s: no context is current", __func__);   \
     [[gnu::cleanup(unlock_driver), maybe_unused]] const int lock = lock_driver()
+#define ENTER()                                                                                                        \
+    ENTER_TO_RELEASE();                                                                                                \
+    MAY_FAIL()
 
 // memory.c
 

@@ -69,7 +69,7 @@ CUresult cuGraphCreate(CUgraph *graph, unsigned) {
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-    ENTER();
+    ENTER_TO_RELEASE();
     if (!graph) return refuse(CUDA_ERROR_INVALID_VALUE, "the null graph is destroyed");
     for (size_t i = 0; i < graph->node_count; i++) free(graph->nodes[i]);
     free((void *)graph->nodes);
@@ -163,7 +163,7 @@ CUresult cuGraphInstantiate(CUgraphExec *result, CUgraph graph, unsigned long lo
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-    ENTER();
+    ENTER_TO_RELEASE();
     if (!executable) return refuse(CUDA_ERROR_INVALID_VALUE, "the null executable graph is destroyed");
     free_executable(executable);
     return CUDA_SUCCESS;

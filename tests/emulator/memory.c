@@ -135,7 +135,7 @@ CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes) {
 }
 
 CUresult cuMemFree(CUdeviceptr pointer) {
-    ENTER();
+    ENTER_TO_RELEASE();
     return pointer ? release(CU_MEMORYTYPE_DEVICE, address_of(pointer)) : CUDA_SUCCESS;
 }
 
@@ -145,7 +145,7 @@ CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned) {
 }
 
 CUresult cuMemFreeHost(void *pointer) {
-    ENTER();
+    ENTER_TO_RELEASE();
     return pointer ? release(CU_MEMORYTYPE_HOST, pointer) : CUDA_SUCCESS;
 }
 

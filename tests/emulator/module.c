@@ -51,7 +51,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *data) {
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-    ENTER();
+    ENTER_TO_RELEASE();
     if (!module) return refuse(CUDA_ERROR_INVALID_HANDLE, "the null module is unloaded");
     dlclose(module->library);
     free(module);

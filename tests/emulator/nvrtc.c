@@ -17,6 +17,7 @@
 #include <nvrtc.h>
 #pragma GCC visibility pop
 
+#include "emulator.h"
 #include "image.h"
 
 typedef struct {
@@ -97,7 +98,7 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *handle, const char *source, const c
                                const char *const *headers, const char *const *header_names) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, open_real_library);
-    nvrtcProgram program = malloc(sizeof *program);
+    nvrtcProgram program = mishap_in(__func__) ? nullptr : malloc(sizeof *program);
     if (!program) return NVRTC_ERROR_OUT_OF_MEMORY;
     *program = (struct _nvrtcProgram){.folder = P_tmpdir "/stoker-nvrtc-XXXXXX", .files = -1};
     *handle = program;
@@ -147,6 +148,7 @@ static bool run_host_compiler(nvrtcProgram program) {
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const char *const *options) {
+    if (mishap_in(__func__)) return NVRTC_ERROR_OUT_OF_MEMORY;
     if (program->real) {
         const nvrtcResult result = REAL(nvrtcCompileProgram)(program->real, option_count, options);
         if (result != NVRTC_SUCCESS) return result;
@@ -182,6 +184,7 @@ nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *bytes) {
 }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin) {
+    if (mishap_in(__func__)) return NVRTC_ERROR_OUT_OF_MEMORY;
     if (!program->object.at) return NVRTC_ERROR_INVALID_PROGRAM;
     cubin = mempcpy(cubin, &program->image, sizeof program->image);
     cubin = mempcpy(cubin, program->object.at, program->object.count);

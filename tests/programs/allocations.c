@@ -1,73 +1,28 @@
 // Stands in front of malloc() while the library runs a model with one float32 input, whose first axis is free.
 //
-//     allocations count MODEL DEVICE host|gpu    prints the allocations of the first runs, and then of warm ones
-//     allocations fail MODEL                     fails the first allocation, then the second, and so on; prints how
-//     many
+//     allocations MODEL DEVICE host|gpu    prints the allocations of the first runs, and then of warm ones
 //
 // What the GPU's driver allocates for itself inside a launch is not counted, but a request for GPU memory is.
-#include <dlfcn.h>
-#include <errno.h>
-#include <execinfo.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
+#include "stand_ins.h"
 #include "stoker.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#define NEXT(name) __asm__("__interceptor_" #name)
-#else
-#define NEXT(name) __asm__("__libc_" #name)
-#endif
-// These run before the sanitizer is ready.
-#define STAND_IN [[gnu::visibility("default"), gnu::no_sanitize("address", "undefined")]]
-
-void *next_malloc(size_t size) NEXT(malloc);
-void *next_calloc(size_t count, size_t size) NEXT(calloc);
-void *next_realloc(void *memory, size_t size) NEXT(realloc);
-void *next_memalign(size_t alignment, size_t size) NEXT(memalign);
-
-enum { MAX_FRAMES = 64, MAX_OUTPUTS = 8, ROOM = 1 << 20 };
+enum { MAX_OUTPUTS = 8, ROOM = 1 << 20 };
 
 static atomic_bool watching, warm;
 static atomic_long counted;
-static long doomed = -1; // the allocation that fails
 
 static bool is_the_drivers_own(void) {
-    void *frames[MAX_FRAMES];
-    bool in_driver = false;
-    for (int i = backtrace(frames, MAX_FRAMES); i-- > 0;) {
-        Dl_info place;
-        if (!dladdr(frames[i], &place) || !strstr(place.dli_fname, "libcuda.so")) continue;
-        if (place.dli_sname && strstr(place.dli_sname, "Alloc")) return false;
-        in_driver = true;
-    }
-    return in_driver;
+    const char *call = entry_into("libcuda.so");
+    return call && !strstr(call, "Alloc");
 }
 
-[[gnu::no_sanitize("address", "undefined")]] static bool may_allocate(void) {
-    if (!watching) return true;
-    // Only the main thread's allocations fail, since the sanitizer does not survive that while it starts a thread.
-    if (doomed >= 0 ? gettid() != getpid() : warm && is_the_drivers_own()) return true;
-    if (counted++ != doomed) return true;
-    errno = ENOMEM;
-    return false;
+static bool may_allocate(void) {
+    if (watching && !(warm && is_the_drivers_own())) counted++;
+    return true;
 }
-
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved ones.
-STAND_IN void *malloc(size_t size) { return may_allocate() ? next_malloc(size) : nullptr; }
-STAND_IN void *calloc(size_t count, size_t size) { return may_allocate() ? next_calloc(count, size) : nullptr; }
-STAND_IN void *realloc(void *memory, size_t size) { return may_allocate() ? next_realloc(memory, size) : nullptr; }
-STAND_IN void *aligned_alloc(size_t alignment, size_t size) {
-    return may_allocate() ? next_memalign(alignment, size) : nullptr;
-}
-STAND_IN int posix_memalign(void **memory, size_t alignment, size_t size) {
-    *memory = aligned_alloc(alignment, size);
-    return *memory ? 0 : ENOMEM;
-}
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 typedef struct {
     stoker_model *model;
@@ -130,37 +85,11 @@ static stoker_status count_allocations(const char *path, const char *device, sto
     return status;
 }
 
-static stoker_status use_once(const char *path) {
-    Subject subject = {};
-    char *json = nullptr;
-    stoker_status status = stoker_inspect(path, &json);
-    if (!status) status = open_subject(path, "cpu", &subject);
-    if (!status) status = run_round(&subject, 0);
-    close_subject(&subject);
-    free(json);
-    return status;
-}
-
-static stoker_status fail_allocations(const char *path) {
-    // The first use opens libraries, whose own allocations are not ours to test.
-    stoker_status status = use_once(path);
-    while (!status && counted > doomed) {
-        doomed++;
-        counted = 0;
-        watching = true;
-        status = use_once(path);
-        watching = false;
-        if (status == STOKER_NO_MEMORY && counted > doomed) status = STOKER_OK;
-    }
-    printf("%ld\n", doomed);
-    return status;
-}
-
 int main(int argc, char **argv) {
     (void)is_the_drivers_own(); // the first backtrace() allocates
-    if (argc != 3 && argc != 5) return 2;
-    const stoker_memory memory = argc == 5 && strcmp(argv[4], "gpu") == 0 ? STOKER_GPU : STOKER_HOST;
-    const stoker_status status = argc == 5 ? count_allocations(argv[2], argv[3], memory) : fail_allocations(argv[2]);
+    if (argc != 4) return 2;
+    const stoker_status status =
+        count_allocations(argv[1], argv[2], strcmp(argv[3], "gpu") == 0 ? STOKER_GPU : STOKER_HOST);
     if (status) (void)fprintf(stderr, "%s\n", stoker_last_error());
     return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }

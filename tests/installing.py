@@ -18,6 +18,7 @@ import pytest
 import binding
 from graphs import Case
 from test_detector import CANVAS, assert_same_rows, random_output
+from test_ray import check_job_with_a_killed_worker
 from vision import detector_giving, plain_jpeg
 from vision_oracles import detections
 
@@ -94,17 +95,32 @@ def test_a_c_program_builds_with_cmake(prefix, tmp_path):
     assert call("build/run_model", "negate.onnx", "1", "-2.5").stdout == "-1\n2.5\n"
 
 
-def test_pip_builds_a_wheel_from_a_git_url_that_detects(tmp_path):
-    """`pip install URL` takes these same two steps."""
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", f"git+{binding.ROOT.as_uri()}")
-    (wheel,) = tmp_path.glob("stoker-*-cp311-abi3-*.whl")
-    call(sys.executable, "-m", "venv", "--without-pip", "env")
-    call(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-compile", wheel)
-    (packages,) = tmp_path.glob("env/lib/python*/site-packages")
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """An environment with the wheel in it. `pip install URL` takes these same two steps."""
+    env = tmp_path_factory.mktemp("env")
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", env, f"git+{binding.ROOT.as_uri()}")
+    call(sys.executable, "-m", "venv", "--without-pip", env)
+    install_wheel(env)
+    yield env
+    shutil.rmtree(env)
+
+
+def install_wheel(env, extra=""):
+    (wheel,) = env.glob("stoker-*-cp311-abi3-*.whl")
+    call(sys.executable, "-m", "pip", "--python", env / "bin/python", "install", "--no-compile", f"{wheel}{extra}")
+
+
+def test_pip_builds_a_wheel_from_a_git_url_that_detects(installed):
+    (packages,) = installed.glob("lib/python*/site-packages")
     assert (packages / "stoker/py.typed").exists()
 
-    assert_detects("env/bin/stoker", *DETECT)
+    assert_detects(installed / "bin/stoker", *DETECT)
     script = "print(json.dumps(*stoker.Detector('yolox.onnx', head='yolox').detect([open('red.jpg', 'rb').read()])))"
-    assert_detects("env/bin/python", "-c", f"import json, stoker; {script}")
-    assert nvidias_folders("env/bin/stoker") == {packages / "nvidia/cu13/lib"}
-    shutil.rmtree("env")
+    assert_detects(installed / "bin/python", "-c", f"import json, stoker; {script}")
+    assert nvidias_folders(installed / "bin/stoker") == {packages / "nvidia/cu13/lib"}
+
+
+def test_the_ray_extra_runs_a_job_that_survives_a_killed_worker(installed, cli):
+    install_wheel(installed, "[ray]")
+    check_job_with_a_killed_worker(installed / "bin/python", cli, 400)

@@ -47,11 +47,6 @@ static bool must_repeat(const char *call, stoker_status status) {
 
 #define DO(call) while (must_repeat(#call, call))
 
-static void note_json(char *json) {
-    note(json, strlen(json));
-    free(json);
-}
-
 // A model has one float32 input, whose first axis is "batch", and one output.
 static void run_batches(stoker_model *model, stoker_memory memory) {
     static float input[ROOM], output[ROOM];
@@ -83,7 +78,8 @@ static void use_model(void) {
     options.dim_count = 1;
     char *json;
     DO(stoker_inspect(paths[0], &json));
-    note_json(json);
+    note(json, strlen(json));
+    free(json);
     stoker_model *model;
     DO(stoker_model_load(paths[0], &options, &model));
     DO(stoker_model_build(model, nullptr));
@@ -91,7 +87,7 @@ static void use_model(void) {
     DO(stoker_model_save(model, paths[1]));
     stoker_model_destroy(model);
     DO(stoker_model_load(paths[1], &options, &model));
-    run_batches(model, strcmp(options.device, "cpu") == 0 ? STOKER_HOST : STOKER_GPU);
+    run_batches(model, strcmp(stoker_model_device(model, nullptr), "cpu") == 0 ? STOKER_HOST : STOKER_GPU);
     stoker_model_destroy(model);
 }
 

@@ -191,6 +191,11 @@ def test_an_npy_file_that_is_cut_anywhere_is_refused(refused):
         refused("cannot read 'cut.npy'", *RUN, "--input", "cut.npy")
 
 
+def test_an_npy_file_that_was_copied_as_text_is_refused(refused):
+    Path("dos.npy").write_bytes(Path("x.npy").read_bytes().replace(b"\n", b"\r\n"))
+    refused("its line endings were converted", *RUN, "--input", "dos.npy")
+
+
 def test_an_archive_is_not_taken_for_an_array(refused):
     np.savez("x.npz", **LAYER.inputs)
     refused("numpy.save()", *RUN, "--input", "x.npz")

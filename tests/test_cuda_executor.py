@@ -15,6 +15,7 @@ import pytest
 from onnx import numpy_helper
 
 import binding
+from graphs import Case, assert_close
 
 pytestmark = pytest.mark.gpu
 
@@ -367,3 +368,24 @@ def test_the_trace_shows_steps_candidates_and_sources(build, tmp_path, monkeypat
     assert re.search(r"\d+ blocks, \d+ threads, \d+ registers", text)
     assert re.search(r"^ +\* .* us with its neighbours", text, re.MULTILINE)
     assert "run(" in (tmp_path / "trace.000.0.cu").read_text()
+
+
+def test_no_name_from_a_model_reaches_a_kernels_source_or_a_path(tmp_path, monkeypatch):
+    case = Case("g = Gather(x, i); p = MatMul(g, W); v, k = TopK(p, K)", x=(3, 4), i=[0, 2], W=(4, 5), K=[2])
+    model = case.model("free")
+    graph, odd = model.graph, '../%s%n*/"\n#error ODD '
+    for node in graph.node:
+        node.name = odd + node.op_type
+        node.input[:], node.output[:] = ([odd + name for name in names] for names in (node.input, node.output))
+    for value in (*graph.input, *graph.output, *graph.initializer):
+        value.name = odd + value.name
+    graph.input[0].type.tensor_type.shape.dim[0].dim_param = graph.name = model.producer_name = odd
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("STOKER_TRACE", str(tmp_path / "trace"))
+    feed = {odd + name: array for name, array in case.inputs.items()}
+    found = binding.run(model, feed, device="cuda", precision="exact", dims={odd: (1, 2, 4), "x1": 4, "i0": 2})
+    assert_close(found, {odd + name: array for name, array in case.expected().items()})
+    sources = [path.read_text() for path in tmp_path.glob("*.cu")]
+    assert sources
+    assert not any("ODD" in text for text in (*sources, *map(str, tmp_path.parent.rglob("*"))))

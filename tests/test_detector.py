@@ -170,6 +170,8 @@ LABEL_FILES = {
     "empty rows": "\n{}\n\n{}\n \n{}\n\n\n",
     "numbered": "0: {}\n1: {}\n2: {}\n",
     "numbered with tabs": "0\t{}\n1\t{}\n2\t{}\n",
+    "spreadsheet": '{0}\r\n"a ""b"", c"\r\n"{2}"\r\n',
+    "numbered spreadsheet": '0,{0}\r\n1,"a ""b"", c"\r\n2,{2}\r\n',
 }
 
 
@@ -187,6 +189,10 @@ def test_label_files_as_people_save_them_give_the_same_names(tmp_path, text):
         (b"name\na\nb\nc\n", "has 4 names"),
         ("a\nb\nc\n".encode("utf-16"), "save it as UTF-8"),
         ("a\nb\né\n".encode("latin-1"), "save it as UTF-8"),
+        *(
+            (b"a\nb\n" + wrong, "save it as UTF-8")
+            for wrong in (b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\x80")
+        ),
         (None, "No such file"),
     ],
 )

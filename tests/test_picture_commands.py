@@ -128,6 +128,15 @@ def test_a_list_on_standard_input_as_people_save_it(detect, text):
             ]
 
 
+def test_a_list_from_windows_has_backslashes(detect):
+    write("p/c.jpg", "a\\b.jpg")
+    assert files_of(detect("-", input='p\\c.jpg\r\n".\\p\\c.jpg"\r\na\\b.jpg\r\n')) == [
+        "p/c.jpg",
+        "./p/c.jpg",
+        "a\\b.jpg",
+    ]
+
+
 @pytest.mark.parametrize("content", [GREY, "a.jpg\n".encode("utf-16"), b"a.jpg\0", b"x" * 5000], ids=range(4))
 def test_standard_input_that_is_no_list_is_one_error(detect, content):
     Path("list.txt").write_bytes(content)

@@ -93,6 +93,8 @@ static int read_header(Reading *reading, stoker_tensor *tensor) {
     CLI_TRY(read_exactly(reading, &length, version == 1 ? 2 : 4));
     if (length > MAX_HEADER_BYTES) return refuse(reading, "its header is too long");
     CLI_TRY(read_exactly(reading, header, length));
+    if (length && header[length - 1] == '\r')
+        return refuse(reading, "its line endings were converted as if it were text; copy it again as binary");
     const char *type = value_of(header, "descr"), *order = value_of(header, "fortran_order");
     const char *shape = value_of(header, "shape");
     reading->fortran = strncmp(order, "True", 4) == 0;

@@ -124,7 +124,7 @@ static void search_path(Search *search, const char *path) {
 
 // Lists
 
-// Blanks or quotes around a path belong to it only if a file has them.
+// Blanks or quotes around a path, and the backslashes of Windows, belong to it only if a file has them.
 static void search_row(Search *search, char *row) {
     static const char mark[] = "\xEF\xBB\xBF", blanks[] = " \t";
     if (strncmp(row, mark, strlen(mark)) == 0) row += strlen(mark);
@@ -136,6 +136,8 @@ static void search_row(Search *search, char *row) {
         *end = 0;
         row = start;
     }
+    if (strchr(row, '\\') && access(row, F_OK) != 0)
+        for (char *slash = row; (slash = strchr(slash, '\\'));) *slash = '/';
     search_path(search, row);
 }
 

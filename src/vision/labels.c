@@ -62,6 +62,17 @@ static void drop_numbers(Labels *labels) {
     for (size_t i = 0; i < labels->count; i++) labels->at[i] = after_number(labels->at[i], i);
 }
 
+// A spreadsheet puts a name with a comma or a quote in quotes, and doubles those inside it.
+static const char *unquoted(Pool *pool, const char *name) {
+    if (*name != '"') return name;
+    char *plain = NEW_ARRAY(pool, char, strlen(name)), *to = plain;
+    for (const char *from = name + 1; *from; from += *from == '"' ? 2 : 1) {
+        if (*from == '"' && from[1] != '"') return from[1] ? name : plain;
+        *to++ = *from;
+    }
+    return name;
+}
+
 Status labels_read(Pool *pool, const char *path, size_t classes, Labels *labels) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
     Bytes file;
@@ -82,6 +93,7 @@ Status labels_read(Pool *pool, const char *path, size_t classes, Labels *labels)
         return FAIL(STOKER_INVALID, "the label file '%s' has %zu names, but the model has %zu classes", path,
                     named.count, classes);
     drop_numbers(labels);
+    FOR_EACH (name, *labels) *name = unquoted(pool, *name);
     return STOKER_OK;
 }
 

@@ -56,6 +56,14 @@ def attributes(**values):
     return f"<{', '.join(parts)}>" if parts else ""
 
 
+def field(number, content):
+    """A length-delimited field of Protocol Buffers, for files that the onnx package cannot write."""
+    size, length = len(content), b""
+    while size > 127:
+        size, length = size >> 7, length + bytes([size & 127 | 128])
+    return bytes([number << 3 | 2]) + length + bytes([size]) + content
+
+
 class Case:
     """`keep` names further outputs.
 

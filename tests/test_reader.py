@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import binding
-from graphs import Case, assert_close
+from graphs import Case, assert_close, field
 from operator_cases import CASES
 
 LAYER = Case("p = MatMul(x, W); Add(p, B)", x=(2, 3), W=(3, 5), B=(5,))
@@ -76,12 +76,6 @@ def test_an_opset_out_of_range_is_named(opset):
 
 
 def test_graphs_nested_thousands_deep_are_refused_without_recursion():
-    def field(number, content):
-        size, length = len(content), b""
-        while size > 127:
-            size, length = size >> 7, length + bytes([size & 127 | 128])
-        return bytes([number << 3 | 2]) + length + bytes([size]) + content
-
     graph, is_graph = b"", b"\xa0\x01\x05"
     for _ in range(3000):
         graph = field(

@@ -144,11 +144,31 @@ static void widen_indices(Graph *graph, Node *reader) {
     }
 }
 
+// A kernel can take only so many pointers, and fusing a step costs the square of its operands.
+enum { MOST_OPERANDS = 64 };
+
+static void narrow_to_tree(Graph *graph, Node *node) {
+    if (node->captured || !(is(node, "Concat") || is(node, "Sum") || is(node, "Min") || is(node, "Max"))) return;
+    while (node->inputs.count > MOST_OPERANDS) {
+        Values parts = {};
+        for (size_t first = 0; first < node->inputs.count; first += MOST_OPERANDS) {
+            const size_t count = (size_t)min64(MOST_OPERANDS, (int64_t)(node->inputs.count - first));
+            Node *part = graph_append(graph, "", node->type, count, node->inputs.at + first, 1);
+            part->name = node->name;
+            part->opset = node->opset;
+            FOR_EACH (attribute, node->attributes) PUSH(graph->pool, part->attributes, *attribute);
+            PUSH(graph->pool, parts, part->outputs.at[0]);
+        }
+        node->inputs = parts;
+    }
+}
+
 Status operator_normalise(Graph *graph, Node *node) {
     const bool standard = !*node->domain;
     if (standard && is(node, "Constant") && fold_constant(graph, node)) return STOKER_OK;
     if (standard) modernise(graph, node);
     if (!is(node, "Cast")) widen_indices(graph, node);
+    if (standard) narrow_to_tree(graph, node);
     node->op = operator_find(node->domain, node->type);
     FOR_EACH (output, node->outputs)
         if (*output) (*output)->producer = node;

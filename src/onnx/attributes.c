@@ -5,7 +5,8 @@
 enum { MAX_ATTRIBUTES = 256 };
 
 // AttributeProto's fields, and the numbers in its field `type`.
-enum { FIELD_F = 2, FIELD_I, FIELD_S, FIELD_T, FIELD_G, FIELD_FLOATS, FIELD_INTS, FIELD_STRINGS };
+enum { FIELD_F = 2, FIELD_I, FIELD_S, FIELD_T };
+enum { FIELD_FLOATS = 7, FIELD_INTS, FIELD_STRINGS };
 enum { FIELD_TYPE = 20 };
 enum { KIND_FLOAT = 1, KIND_INT, KIND_STRING, KIND_TENSOR, KIND_GRAPH, KIND_FLOATS, KIND_INTS, KIND_STRINGS };
 
@@ -55,7 +56,7 @@ static Status read_attribute(Reader *reader, const char *name, Message proto, No
         read_texts(reader, proto, &attribute);
     } else if (kind == KIND_GRAPH) {
         attribute.kind = ATTRIBUTE_BODY;
-        TRY(read_body(reader, wire_field(proto, FIELD_G), node, &attribute.body));
+        TRY(read_body(reader, wire_field(proto, ATTRIBUTE_GRAPH), node, &attribute.body));
     } else if (kind == KIND_TENSOR) {
         TRY(read_tensor(reader, wire_field(proto, FIELD_T), &attribute.tensor));
         align_constants(reader);

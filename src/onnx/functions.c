@@ -15,11 +15,13 @@ enum {
 };
 
 // A few functions that each call the next twice would otherwise fill any memory.
-enum { MAX_INLINED_NODES = 1U << 18U, MAX_INLINED_MEGABYTES = 64, INLINED_TIMES_FILE = 4 };
+enum { MAX_NODES = 1U << 20U, MAX_INLINED_MEGABYTES = 64, INLINED_TIMES_FILE = 4 };
 
 struct Function {
     Message proto;
     bool running; // a call of it is being read
+    bool counted;
+    size_t nodes; // that a call expands to
 };
 
 static const char *key_of(Reader *reader, const char *domain, const char *name, const char *overload) {
@@ -38,16 +40,36 @@ Status read_functions(Reader *reader, Message model) {
     return STOKER_OK;
 }
 
-Function *find_function(Reader *reader, Message proto, const Node *node) {
+Function *find_function(Reader *reader, Message node) {
     if (!reader->functions.count) return nullptr;
-    const char *overload = read_text(reader, proto, NODE_OVERLOAD);
-    return table_get(&reader->functions, key_of(reader, node->domain, node->type, overload));
+    const char *domain = read_domain(reader, node, NODE_DOMAIN), *type = read_text(reader, node, NODE_TYPE);
+    return table_get(&reader->functions, key_of(reader, domain, type, read_text(reader, node, NODE_OVERLOAD)));
+}
+
+// It stops soon past the limit. Too deep a nesting, and a function that calls itself, are refused when they are read.
+static size_t count_nodes(Reader *reader, Message holder, int number, int depth) {
+    size_t count = 0;
+    for (Message node; count <= MAX_NODES && depth <= MAX_DEPTH && wire_next(&holder, number, &node); count++) {
+        Function *function = find_function(reader, node);
+        if (function && !function->counted) {
+            function->counted = true;
+            function->nodes = count_nodes(reader, function->proto, FUNCTION_NODE, depth + 1);
+        }
+        count += function ? function->nodes : 0;
+        for (Message attribute; count <= MAX_NODES && wire_next(&node, NODE_ATTRIBUTE, &attribute);)
+            count += count_nodes(reader, wire_field(attribute, ATTRIBUTE_GRAPH), GRAPH_NODE, depth + 1);
+    }
+    return count;
+}
+
+Status check_node_count(Reader *reader, Message graph) {
+    if (count_nodes(reader, graph, GRAPH_NODE, 0) <= MAX_NODES) return STOKER_OK;
+    return FAIL(STOKER_UNSUPPORTED, "%s more than %d nodes",
+                reader->functions.count ? "the model's graph and functions expand to" : "the model has", MAX_NODES);
 }
 
 Status count_inlined(Reader *reader, size_t bytes) {
     reader->inlined_bytes += bytes;
-    if (reader->inlined_nodes > MAX_INLINED_NODES)
-        return FAIL(STOKER_UNSUPPORTED, "the model's functions expand to more than %d nodes", MAX_INLINED_NODES);
     if (reader->inlined_bytes >
         ((size_t)MAX_INLINED_MEGABYTES << 20U) + (INLINED_TIMES_FILE * reader->source->model.size))
         return FAIL(STOKER_UNSUPPORTED, "the model's functions expand to more than %d MiB plus %d times the file",

@@ -37,7 +37,6 @@ static Status read_node(Reader *reader, size_t position, FileNode *entry) {
     const Opset *opset = table_get(scope->opsets, node->domain);
     if (!opset && !*node->domain) return FAIL(STOKER_INVALID, "the file imports no opset of ai.onnx");
     node->opset = opset ? opset->version : 0;
-    reader->inlined_nodes += scope->call != nullptr;
 
     for (Message rest = proto, field; wire_next(&rest, NODE_OUTPUT, &field);) {
         const char *name = read_string(reader, field);
@@ -47,7 +46,7 @@ static Status read_node(Reader *reader, size_t position, FileNode *entry) {
         output->producer = node;
         TRY(define_value(reader, name, output));
     }
-    entry->function = find_function(reader, proto, node);
+    entry->function = find_function(reader, proto);
     return entry->function ? STOKER_OK : read_attributes(reader, proto, node);
 }
 

@@ -11,6 +11,9 @@ enum { OLDEST_OPSET = 7, NEWEST_OPSET = 29 };
 // The tag of ir_version, which every writer puts first.
 enum { FIRST_BYTE = 0x08 };
 
+// Protocol Buffers themselves end at 2 GiB.
+enum { MAX_FILE_GIBIBYTES = 4 };
+
 const char *read_domain(Reader *reader, Message message, int number) {
     const char *domain = read_text(reader, message, number);
     return strcmp(domain, domain_name("")) == 0 ? "" : domain;
@@ -43,6 +46,9 @@ static void read_description(Reader *reader, Message model) {
 
 static Status read_model(Reader *reader, Message model) {
     if (!model.bytes.size) return FAIL(STOKER_INVALID, "the file is empty");
+    if (model.bytes.size > (size_t)MAX_FILE_GIBIBYTES << 30 && *model.bytes.at == FIRST_BYTE)
+        return FAIL(STOKER_UNSUPPORTED, "it is larger than %d GiB; save its weights as external data",
+                    MAX_FILE_GIBIBYTES);
     const Message graph = wire_field(model, MODEL_GRAPH);
     if (!wire_present(graph))
         return FAIL(STOKER_INVALID, "it holds no graph: it is not an ONNX model, or is cut short");
@@ -51,6 +57,7 @@ static Status read_model(Reader *reader, Message model) {
     if (!opsets->count) return FAIL(STOKER_INVALID, "it imports no opset, so it may be cut short");
     read_description(reader, model);
     TRY(read_functions(reader, model));
+    TRY(check_node_count(reader, graph));
     TRY(scope_enter(reader, (Scope){.opsets = opsets}));
     Graph *result = reader->graph;
     return read_graph(reader, graph, &result->inputs, &result->outputs, &result->declared.outputs);

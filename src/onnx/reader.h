@@ -7,7 +7,7 @@
 #include "onnx/wire.h"
 
 enum { MODEL_PRODUCER = 2, MODEL_PRODUCER_VERSION = 3, MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_METADATA = 14 };
-enum { MODEL_FUNCTION = 25, NODE_OVERLOAD = 8, ATTRIBUTE_NAME = 1, ATTRIBUTE_REFERENCE = 21 };
+enum { MODEL_FUNCTION = 25, NODE_OVERLOAD = 8, ATTRIBUTE_NAME = 1, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_REFERENCE = 21 };
 enum { OPSET_DOMAIN = 1, OPSET_VERSION = 2 };
 enum { ENTRY_KEY = 1, ENTRY_VALUE = 2 };
 enum { GRAPH_NODE = 1, GRAPH_INITIALIZER = 5, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12, GRAPH_SPARSE_INITIALIZER = 15 };
@@ -33,6 +33,9 @@ enum {
     TENSOR_LOCATION = 14
 };
 
+// Reading and rewriting recurse through bodies and calls.
+enum { MAX_DEPTH = 32 };
+
 // A call of one of the model's functions, while its nodes are read.
 typedef struct Call {
     const char *name; // of the calling node
@@ -57,11 +60,11 @@ typedef struct {
     Graph *graph;
     Workers *workers;
     OnnxFiles *source;
-    Scope *scope;                        // the one being read
-    Table functions;                     // by domain, name and overload
-    Table files;                         // the Bytes of external data, by location
-    Values misaligned;                   // constants that wait for align_constants()
-    size_t inlined_nodes, inlined_bytes; // that calls of functions have had read so far
+    Scope *scope;         // the one being read
+    Table functions;      // by domain, name and overload
+    Table files;          // the Bytes of external data, by location
+    Values misaligned;    // constants that wait for align_constants()
+    size_t inlined_bytes; // that calls of functions have had read so far
 } Reader;
 
 // A string as a C string; "" when it is absent.
@@ -125,6 +128,8 @@ Status read_functions(Reader *reader, Message model);
 // Notes that a call has had more bytes read, and refuses a model that expands past the limits.
 Status count_inlined(Reader *reader, size_t bytes);
 // The function of the model's that a node calls, or null.
-Function *find_function(Reader *reader, Message proto, const Node *node);
+Function *find_function(Reader *reader, Message node);
+// Refuses a graph with too many nodes, those of its bodies and calls included, before any is read.
+Status check_node_count(Reader *reader, Message graph);
 // Appends the function's nodes in place of `node`, whose inputs are linked.
 Status inline_function(Reader *reader, Function *function, Message proto, Node *node);

@@ -2,9 +2,6 @@
 // further input of its node, so that no pass needs to look inside a body to know what a node depends on.
 #include "onnx/reader.h"
 
-// Reading and rewriting recurse through bodies and calls.
-enum { MAX_DEPTH = 32 };
-
 // Stands for null in a table.
 static const Value OMITTED;
 

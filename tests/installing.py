@@ -103,7 +103,9 @@ def installed(tmp_path_factory):
     call(sys.executable, "-m", "venv", "--without-pip", env)
     install_wheel(env)
     yield env
-    shutil.rmtree(env)
+    # These are most of its size, and removing Ray's thousands of small files can take longer than its test.
+    for library in list(env.rglob("*.so*")):
+        library.unlink()
 
 
 def install_wheel(env, extra=""):

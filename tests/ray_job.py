@@ -1,6 +1,6 @@
 """A user's Ray job, which kills one of its own workers on the way. It runs in a folder that test_ray.py fills.
 
-It leaves its results in boxes/, a line in `batches` for each batch that ran, and the dead worker's id in `killed`.
+It leaves its results in `boxes`, a line in `batches` for each batch that ran, and the dead worker's id in `killed`.
 """
 
 import json
@@ -41,4 +41,4 @@ class Mortal(stoker.ray.PictureWorker):
 stoker.ray.PictureWorker = Mortal
 boxes = stoker.ray.detect("model/seeing.onnx", ["photos", "missing.jpg"], labels="model/labels.txt", device="cpu")
 shutil.rmtree("model")  # as on another machine
-boxes.write_parquet("boxes")
+Path("boxes").write_text(json.dumps(boxes.take_all()))

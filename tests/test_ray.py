@@ -91,8 +91,7 @@ def check_job_with_a_killed_worker(python, cli, count, **variables):
     arguments = ["model/seeing.onnx", "photos", "missing.jpg", "--labels", "model/labels.txt", "--device", "cpu"]
     lines = cli("detect", *arguments, status=1).stdout
     run_job(python, binding.ROOT / "tests/ray_job.py", **variables)
-    reader = "import json, pyarrow.parquet as p; print(json.dumps(p.ParquetDataset('boxes').read().to_pylist()))"
-    rows = json.loads(subprocess.run([python, "-c", reader], capture_output=True, check=True).stdout)
+    rows = json.loads(Path("boxes").read_text())
     assert len(rows) == count + 1
     assert sum(row["error"] is not None for row in rows) == 4
     assert len({str(row["detections"]) for row in rows}) > 0.95 * count

@@ -40,6 +40,7 @@ pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng)
 pkg_check_modules(WEBP REQUIRED IMPORTED_TARGET libwebp libwebpdemux)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(SERVER REQUIRED IMPORTED_TARGET libmicrohttpd libnghttp2 gnutls zlib)
 pkg_check_modules(XXHASH REQUIRED libxxhash) # only its header is used
 include(cmake/cuda.cmake)
 
@@ -51,7 +52,7 @@ add_custom_command(OUTPUT embedded.c DEPENDS ${DEVICE_HEADERS} cmake/embed.cmake
 
 # The library's objects. The C tests link them directly, to reach what the shared library hides.
 file(GLOB_RECURSE LIBRARY_SOURCES CONFIGURE_DEPENDS src/*.c)
-file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB COMMAND_SOURCES CONFIGURE_DEPENDS src/cli/*.c src/serve/*.c)
 list(REMOVE_ITEM LIBRARY_SOURCES ${COMMAND_SOURCES} "")
 add_library(core OBJECT ${LIBRARY_SOURCES} embedded.c)
 target_include_directories(core PUBLIC include src)
@@ -71,16 +72,24 @@ target_link_options(stoker PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR
 set_target_properties(stoker PROPERTIES LINK_DEPENDS "${PROJECT_SOURCE_DIR}/cmake/exports.map"
                       SOVERSION ${PROJECT_VERSION_MAJOR})
 
-if(COMMAND_SOURCES)
-  add_executable(command ${COMMAND_SOURCES})
-  set_target_properties(command PROPERTIES OUTPUT_NAME stoker)
-  # For the labels of --draw. Only stb's header is used, and the font is built in.
-  find_path(STB_INCLUDE stb_truetype.h PATH_SUFFIXES stb REQUIRED)
-  find_file(STOKER_FONT DejaVuSans.ttf PATHS /usr/share/fonts/truetype/dejavu REQUIRED)
-  target_include_directories(command SYSTEM PRIVATE "${STB_INCLUDE}")
-  set_source_files_properties(src/cli/draw.c PROPERTIES COMPILE_DEFINITIONS STOKER_FONT="${STOKER_FONT}")
-  target_link_libraries(command PRIVATE stoker PkgConfig::JANSSON PkgConfig::ZIP PkgConfig::JPEG Threads::Threads m)
-endif()
+# All of the command but its entry, as an archive that the fuzzers link too. It reaches the library through the public
+# header, and has its own copy of two files that keep no state.
+list(FILTER COMMAND_SOURCES EXCLUDE REGEX "/cli/main\\.c$")
+add_library(commands STATIC ${COMMAND_SOURCES} src/base/numbers.c src/onnx/wire.c)
+# For the labels of --draw. Only stb's header is used, and the font is built in, as the server's page is.
+find_path(STB_INCLUDE stb_truetype.h PATH_SUFFIXES stb REQUIRED)
+find_file(STOKER_FONT DejaVuSans.ttf PATHS /usr/share/fonts/truetype/dejavu REQUIRED)
+set_source_files_properties(src/cli/draw.c PROPERTIES COMPILE_DEFINITIONS STOKER_FONT="${STOKER_FONT}")
+file(GLOB PAGE_FILES CONFIGURE_DEPENDS src/serve/page/*)
+set_source_files_properties(src/serve/page.c PROPERTIES OBJECT_DEPENDS "${PAGE_FILES}"
+                            COMPILE_DEFINITIONS STOKER_PAGE="${PROJECT_SOURCE_DIR}/src/serve/page")
+target_include_directories(commands PUBLIC include src)
+target_include_directories(commands SYSTEM PRIVATE "${STB_INCLUDE}" ${XXHASH_INCLUDE_DIRS})
+target_link_libraries(commands PUBLIC PkgConfig::JANSSON PkgConfig::ZIP PkgConfig::JPEG PkgConfig::SERVER
+                      Threads::Threads m)
+add_executable(command src/cli/main.c)
+set_target_properties(command PROPERTIES OUTPUT_NAME stoker)
+target_link_libraries(command PRIVATE commands stoker)
 
 if(STOKER_PYTHON)
   add_subdirectory(python)

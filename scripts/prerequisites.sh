@@ -17,6 +17,10 @@ need libpng-dev pkg-config libpng
 need libwebp-dev pkg-config libwebp libwebpdemux
 need libjansson-dev pkg-config jansson
 need libzip-dev pkg-config libzip
+need libmicrohttpd-dev pkg-config libmicrohttpd
+need libnghttp2-dev pkg-config libnghttp2
+need libgnutls28-dev pkg-config gnutls
+need zlib1g-dev pkg-config zlib
 need libxxhash-dev pkg-config libxxhash
 need libstb-dev pkg-config stb
 need fonts-dejavu-core test -f /usr/share/fonts/truetype/dejavu/DejaVuSans.ttf

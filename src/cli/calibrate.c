@@ -48,9 +48,7 @@ static stoker_status read_arrays(void *user, const stoker_model *model, size_t i
     Samples *samples = user;
     for (size_t i = 0; i < samples->count && !samples->reported; i++) {
         stoker_tensor *tensor = &samples->tensors[i];
-        char *path;
-        if (asprintf(&path, "%s/%s", samples->folders[i].path, samples->folders[i].files[index]->d_name) < 0)
-            path = cli_need(nullptr);
+        char *path = path_join(samples->folders[i].path, samples->folders[i].files[index]->d_name);
         free(tensor->data);
         tensor->data = nullptr;
         samples->reported = npy_read(path, tensor) != EXIT_SUCCESS;

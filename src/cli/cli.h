@@ -22,6 +22,7 @@ int verify_command(int argc, char **argv);
 int trtexec_command(int argc, char **argv);
 int detect_command(int argc, char **argv);
 int classify_command(int argc, char **argv);
+int serve_command(int argc, char **argv);
 
 // Messages: one line, "stoker: " first, control characters as spaces. They clear the progress bar.
 
@@ -58,6 +59,8 @@ void cli_print_json(json_t *value);
 
 // Files
 
+// For free().
+char *path_join(const char *folder, const char *name);
 // Has write() fill a file beside `path`, and renames that, so a failure leaves an existing file as it was. Both give 0,
 // or a value of errno.
 int cli_replace_file(const char *path, int (*write)(const void *content, FILE *file), const void *content);
@@ -87,11 +90,14 @@ typedef struct {
     size_t count;
 } CliTexts;
 
-bool cli_take_another(const char *text, void *target);  // CliTexts
-bool cli_take_text(const char *text, void *target);     // const char *
-bool cli_take_count(const char *text, void *target);    // int, 1 or more
-bool cli_take_fraction(const char *text, void *target); // float, from 0 to 1
-bool cli_take_amount(const char *text, void *target);   // double, 0 or more
+bool cli_take_another(const char *text, void *target);   // CliTexts
+bool cli_take_text(const char *text, void *target);      // const char *
+bool cli_take_precision(const char *text, void *target); // stoker_options
+bool cli_take_dim(const char *text, void *target);       // CliArguments
+bool cli_take_whole(const char *text, void *target);     // int, 0 or more
+bool cli_take_count(const char *text, void *target);     // int, 1 or more
+bool cli_take_fraction(const char *text, void *target);  // float, from 0 to 1
+bool cli_take_amount(const char *text, void *target);    // double, 0 or more
 
 typedef struct {
     const char *synopsis;     // such as "detect MODEL PATH... [OPTION]..."

@@ -8,6 +8,12 @@
 
 #include "cli.h"
 
+char *path_join(const char *folder, const char *name) {
+    char *path;
+    const char *slash = *folder && folder[strlen(folder) - 1] != '/' ? "/" : "";
+    return cli_need(asprintf(&path, "%s%s%s", folder, slash, name) < 0 ? nullptr : path);
+}
+
 int cli_replace_file(const char *path, int (*write)(const void *content, FILE *file), const void *content) {
     char temporary[PATH_MAX];
     const char *slash = strrchr(path, '/');

@@ -16,6 +16,7 @@ static const Command commands[] = {
     {"run", "run a model on .npy files", run_command},
     {"detect", "find objects in pictures", detect_command},
     {"classify", "classify pictures", classify_command},
+    {"serve", "serve a folder of models over HTTP and gRPC, as Triton does", serve_command},
     {"verify", "compare a device's results with the CPU's, and find the node that departs", verify_command},
     {"bench", "time a model", bench_command},
     {"trtexec", "build and time a model with the flags of TensorRT's trtexec", trtexec_command},

@@ -12,7 +12,7 @@
 #include "cli.h"
 
 // getopt_long() reports option i of the table as FIRST_CODE + i, which is no character.
-enum { MAX_OPTIONS = 32, FIRST_CODE = 256, HELP_COLUMN = 26 };
+enum { MAX_OPTIONS = 48, FIRST_CODE = 256, HELP_COLUMN = 26 };
 
 // Reads digits alone, and moves past them.
 static bool read_whole(const char **text, int64_t *number) {
@@ -39,12 +39,14 @@ bool cli_take_another(const char *text, void *target) {
     return cli_take_text(text, (void *)&texts->at[texts->count++]);
 }
 
-bool cli_take_count(const char *text, void *target) {
-    int64_t count;
-    if (!read_whole(&text, &count) || *text || count < 1 || count > INT_MAX) return false;
-    *(int *)target = (int)count;
+bool cli_take_whole(const char *text, void *target) {
+    int64_t number;
+    if (!read_whole(&text, &number) || *text || number > INT_MAX) return false;
+    *(int *)target = (int)number;
     return true;
 }
+
+bool cli_take_count(const char *text, void *target) { return cli_take_whole(text, target) && *(int *)target > 0; }
 
 bool cli_take_fraction(const char *text, void *target) {
     char *end;
@@ -86,7 +88,7 @@ static bool take_devices(const char *text, void *target) {
     return true;
 }
 
-static bool take_precision(const char *text, void *target) {
+bool cli_take_precision(const char *text, void *target) {
     for (stoker_precision i = 0; stoker_precision_name(i); i++) {
         if (strcasecmp(text, stoker_precision_name(i)) != 0) continue;
         stoker_options *options = target;
@@ -98,7 +100,7 @@ static bool take_precision(const char *text, void *target) {
 }
 
 // NAME=N or NAME=MIN:OPT:MAX. The name may hold any character, so it ends at the last equals sign.
-static bool take_dim(const char *text, void *target) {
+bool cli_take_dim(const char *text, void *target) {
     CliArguments *arguments = target;
     const size_t index = arguments->model.dim_count;
     const char *at = strrchr(text, '=');
@@ -180,8 +182,8 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
                           take_devices, arguments}
             : (CliOption){"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device,
                           (void *)&model->device},
-        {"precision", "PRECISION", "default (TF32 products on a GPU), exact, fp16 or int8", take_precision, model},
-        {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", take_dim, arguments},
+        {"precision", "PRECISION", "default (TF32 products on a GPU), exact, fp16 or int8", cli_take_precision, model},
+        {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", cli_take_dim, arguments},
         {"plugin", "FILE.so", "a library with further operators; it may be given again", take_plugin, arguments},
         {"threads", "N", "how many host threads to use; by default, one a core", cli_take_count, &model->threads},
         {},

@@ -17,8 +17,7 @@ typedef struct {
     stoker_vision_options vision;
     Preparation preparation;
     Choice decoder;
-    float score, iou;
-    int max_detections;
+    Limits limits;
     const char *draw_folder, *engine_path;
 } Request;
 
@@ -27,14 +26,12 @@ static Request default_request(bool detects) {
                      .vision = {sizeof(stoker_vision_options)},
                      .preparation = preparation_default(),
                      .decoder = {{"libjpeg", "nvjpeg", "stoker"}},
-                     .score = STOKER_DEFAULT_SCORE,
-                     .iou = STOKER_DEFAULT_IOU};
+                     .limits = DEFAULT_LIMITS};
 }
 
 // clang-format off
 #define PICTURE_OPTIONS(request)                                                                                       \
-    {"labels", "FILE", "the classes' names, one a line (default: the model's own)",                                    \
-     cli_take_text, &(request).vision.labels},                                                                         \
+    LABELS_OPTION((request).vision.labels),                                                                            \
     PREPARATION_OPTIONS((request).preparation),                                                                        \
     {"save", "FILE.stoker", "also write an engine file with the kernels for these options",                            \
      take_engine_path, &(request).engine_path},                                                                        \
@@ -55,8 +52,8 @@ static int load(const Request *request, const CliArguments *arguments, size_t pl
     if (request->engine_path && !place)
         CLI_TRY(cli_check(stoker_model_save(stoker_vision_model(*vision), request->engine_path)));
     if (!request->detects) return EXIT_SUCCESS;
-    const size_t most = (size_t)request->max_detections;
-    return cli_check(stoker_detector_set_limits(*vision, request->score, request->iou, most));
+    const Limits *limits = &request->limits;
+    return cli_check(stoker_detector_set_limits(*vision, limits->score, limits->iou, (size_t)limits->most));
 }
 
 static int run_request(int argc, char **argv, const CliSyntax *syntax, Request *request) {
@@ -86,12 +83,7 @@ int detect_command(int argc, char **argv) {
     Request request = default_request(true);
     const CliOption options[] = {
         HEAD_OPTION(request.preparation),
-        {"score", "S", "keep boxes that score above this, from 0 to 1 (default 0.25)", cli_take_fraction,
-         &request.score},
-        {"iou", "T", "the most that two boxes of a class may overlap, from 0 to 1 (default 0.45)", cli_take_fraction,
-         &request.iou},
-        {"max-detections", "N", "report the best N boxes of a picture (default: all)", cli_take_count,
-         &request.max_detections},
+        LIMIT_OPTIONS(request.limits),
         {"draw", "DIR", "write the pictures with labelled boxes into this folder", cli_take_text, &request.draw_folder},
         PICTURE_OPTIONS(request),
         {},
@@ -112,7 +104,7 @@ int detect_command(int argc, char **argv) {
 int classify_command(int argc, char **argv) {
     Request request = default_request(false);
     const CliOption options[] = {
-        {"top", "K", "report the best K classes (default 5)", cli_take_count, &request.vision.top},
+        TOP_OPTION(request.vision.top),
         PICTURE_OPTIONS(request),
         {},
     };

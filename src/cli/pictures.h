@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "cli.h"
+#include "buffer.h"
 
 typedef struct {
     char *path;
@@ -71,6 +71,7 @@ typedef struct {
     bool detects, on_terminal;
     CliTable table;
     size_t pictures, failures;
+    Buffer line;
 } Report;
 
 Report report_open(bool detects);

@@ -92,10 +92,8 @@ static void search_folder(Search *search, const char *path, const Folder *folder
         return;
     }
     for (int i = 0; i < count; i++) search->sink->expected += has_picture_ending(entries[i]->d_name);
-    const char *slash = path[strlen(path) - 1] == '/' ? "" : "/";
     for (int i = 0; i < count; i++) {
-        char *inner;
-        inner = cli_need(asprintf(&inner, "%s%s%s", path, slash, entries[i]->d_name) < 0 ? nullptr : inner);
+        char *inner = path_join(path, entries[i]->d_name);
         search->sink->expected -= has_picture_ending(entries[i]->d_name);
         if (!search->sink->stopped) search_entry(search, inner, entries[i], folder);
         free(inner);

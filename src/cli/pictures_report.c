@@ -1,5 +1,4 @@
 // The results of `detect` and `classify`, as JSON lines or as a table. A failure also goes to standard error at once.
-#include <math.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -11,70 +10,14 @@ Report report_open(bool detects) {
     return (Report){detects, isatty(STDOUT_FILENO), {.layout = detects ? "llrrrrr" : "llr"}};
 }
 
-// A GPU finds boxes faster than Jansson could print them, so it gets only the strings that need more than quotes.
-
-static void put(const char *text) { (void)fputs_unlocked(text, stdout); }
-
-static void put_text(const char *text) {
-    const char *c = text;
-    while (*c >= ' ' && *c <= '~' && *c != '"' && *c != '\\') c++;
-    if (*c) {
-        json_t *value = cli_json_text(text);
-        (void)json_dumpf(value, stdout, JSON_ENCODE_ANY);
-        json_decref(value);
-        return;
-    }
-    put("\"");
-    put(text);
-    put("\"");
-}
-
-// Rounded to `decimals` places, with no zeros at the end but one after the point.
-static void put_number(const char *before, double number, int decimals) {
-    put(before);
-    double scaled = fabs(number);
-    for (int i = 0; i < decimals; i++) scaled *= 10;
-    if (scaled > 1e18) {
-        printf("%.7g", number);
-        return;
-    }
-    long long digits = llround(scaled);
-    for (; decimals > 1 && digits % 10 == 0; decimals--) digits /= 10;
-    char text[32] = {}, *start = text + sizeof text - 1;
-    for (int i = 0; digits || i <= decimals; i++, digits /= 10) {
-        if (i && i == decimals) *--start = '.';
-        *--start = (char)('0' + (digits % 10));
-    }
-    if (number < 0) *--start = '-';
-    put(start);
-}
-
-static void put_finding(const stoker_finding *finding, bool with_box) {
-    put_number("{\"class\": ", finding->class_index, 0);
-    put(finding->label ? ", \"label\": " : ", \"label\": null");
-    if (finding->label) put_text(finding->label);
-    put_number(", \"score\": ", finding->score, 6);
-    for (int i = 0; with_box && i < 4; i++) put_number(i ? ", " : ", \"box\": [", finding->box[i], 2);
-    put(with_box ? "]}" : "}");
-}
-
-static void print_json(const Report *report, const Picture *picture, const stoker_result *result) {
-    put("{\"file\": ");
-    put_text(picture->path);
-    put_number(", \"width\": ", result->width, 0);
-    put_number(", \"height\": ", result->height, 0);
-    put(report->detects ? ", \"detections\": [" : ", \"classes\": [");
-    for (size_t i = 0; i < result->count; i++) {
-        if (i) put(", ");
-        put_finding(&result->findings[i], report->detects);
-    }
-    put("]");
-    if (result->dropped) put_number(", \"dropped\": ", (double)result->dropped, 0);
-    if (picture->drawing) {
-        put(", \"drawing\": ");
-        put_text(picture->drawing);
-    }
-    put("}\n");
+static void print_json(Report *report, const Picture *picture, const stoker_result *result) {
+    Buffer *line = &report->line;
+    line->size = 0;
+    buffer_json_text(line, "{\"file\": ", picture->path);
+    buffer_json_result(line, result, report->detects);
+    if (picture->drawing) buffer_json_text(line, ", \"drawing\": ", picture->drawing);
+    buffer_text(line, "}\n");
+    (void)fwrite_unlocked(cli_need(line->failed ? nullptr : line->at), 1, line->size, stdout);
 }
 
 static void start_row(Report *report, const char *file) {
@@ -131,6 +74,7 @@ bool report_flush(Report *report, bool all) {
 }
 
 void report_close(Report *report, double seconds) {
+    buffer_free(&report->line);
     cli_progress_clear();
     if (!report->on_terminal || report->pictures < 2) return;
     char failures[40] = "";

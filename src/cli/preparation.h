@@ -1,4 +1,4 @@
-// The options that say how a picture becomes a model's input.
+// The options that say how a picture becomes a model's input, and which boxes are kept.
 #pragma once
 
 #include "cli.h"
@@ -20,6 +20,14 @@ typedef struct {
     double crop;
 } Preparation;
 
+// As for stoker_detector_set_limits().
+typedef struct {
+    float score, iou;
+    int most;
+} Limits;
+
+#define DEFAULT_LIMITS ((Limits){STOKER_DEFAULT_SCORE, STOKER_DEFAULT_IOU})
+
 bool take_choice(const char *text, void *target);
 bool take_triple(const char *text, void *target);
 bool take_crop(const char *text, void *target);
@@ -27,6 +35,15 @@ bool take_crop(const char *text, void *target);
 // clang-format off
 #define HEAD_OPTION(all)                                                                                               \
     {"head", "HEAD", "yolov5, yolov8, yolox or end2end (default: by the output's shape)", take_choice, &(all).head}
+#define LIMIT_OPTIONS(limits)                                                                                          \
+    {"score", "S", "keep boxes that score above this, from 0 to 1 (default 0.25)",                                     \
+     cli_take_fraction, &(limits).score},                                                                              \
+    {"iou", "T", "the most that two boxes of a class may overlap, from 0 to 1 (default 0.45)",                         \
+     cli_take_fraction, &(limits).iou},                                                                                \
+    {"max-detections", "N", "report the best N boxes of a picture (default: all)", cli_take_count, &(limits).most}
+#define TOP_OPTION(top) {"top", "K", "report the best K classes (default 5)", cli_take_count, &(top)}
+#define LABELS_OPTION(path)                                                                                            \
+    {"labels", "FILE", "the classes' names, one a line (default: the model's own)", cli_take_text, (void *)&(path)}
 #define PREPARATION_OPTIONS(all)                                                                                       \
     {"mean", "A,B,C", "one number or three, subtracted from pixels of 0 to 255", take_triple, &(all).mean},            \
     {"scale", "A,B,C", "one factor or three, applied after the mean, such as 1/255", take_triple, &(all).scale},       \

@@ -253,6 +253,8 @@ static bool map_stacks(unsigned count) {
     return true;
 }
 
+static CUresult stay_failed(const char *) { return CUDA_ERROR_LAUNCH_FAILED; }
+
 CUresult launch_run(const Launch *wanted) {
     static char *scheduler_stack;
     static char *shared_pages;
@@ -282,6 +284,7 @@ CUresult launch_run(const Launch *wanted) {
     restore_handlers();
 
     if (!failure) return CUDA_SUCCESS;
+    if (getenv("STOKER_EMULATE_STICKY")) emulator_mishap = stay_failed;
     return refuse(CUDA_ERROR_LAUNCH_FAILED, "%s; in block %u of %u, near thread %u of %u, of:\n%s", failure,
                   machine_position.block.x, launch->blocks, machine_position.thread.x, launch->threads,
                   launch->function->source);

@@ -1,6 +1,9 @@
 """seeds.py PARSER FOLDER writes the files that a fuzzer starts from. A function for each parser gives them."""
 
+import base64
 import io
+import itertools
+import json
 import sys
 from pathlib import Path
 
@@ -9,12 +12,13 @@ from onnx import external_data_helper
 
 import decoding
 import engine_files
+import serving
 import test_control_flow as control
 from graphs import Case
 from operator_cases import CASES
 from random_cases import KINDS, random_case
+from vision import colour_classifier, scene
 from vision import jpeg as as_jpeg
-from vision import scene
 
 MOST_BYTES = 4096
 
@@ -63,6 +67,37 @@ def npy():
             file = io.BytesIO()
             np.lib.format.write_array(file, np.ones(shape, code, order), (version, 0))
             yield file.getvalue()
+
+
+def config():
+    settings = serving.parameters(head="yolox", mean="1,2,3", dim="n=1:2:3", labels="a.txt", precision="fp16")
+    yield from (text.encode() for text in (serving.TRITON_CONFIG, serving.gate(4) + settings))
+    yield b'version_policy { latest { num_versions: 2 } all {} } output [{ label_filename: "\\x41" }]'
+
+
+def request():
+    models = {"a.onnx": serving.adder(), "b.onnx": serving.table(), "c.onnx": colour_classifier()}
+    serving.write_files(Path(sys.argv[2], "../request-models").resolve(), models)
+    picture = as_jpeg(scene(8, 8), optimize=True)
+    arrays = [np.ones((2, 4), kind) for kind in ("f4", "f2", "f8", "?", "u2")] + [np.int64([1, -7])]
+    for model, x in itertools.product("ab", arrays):
+        message = serving.grpc_request(model, x=x)
+        message.outputs.add(name="y")
+        message.parameters["timeout"].int64_param = 9999
+        yield from (model.encode() + serving.json_request(x=x), b"m" + message.SerializeToString())
+        yield from (b"h" + serving.grpc_bytes(message, method) for method in ("ModelInfer", "ModelStreamInfer"))
+        del message.raw_input_contents[:]
+        message.inputs[0].contents.fp32_contents.extend([1] * 8)
+        message.inputs[0].contents.int64_contents.extend([1, 2])
+        yield b"m" + message.SerializeToString()
+    tensor = {"name": "x", "datatype": "BYTES", "shape": [1]}
+    rest = {"id": "1", "parameters": {"score": 0.5, "task": "classify"}, "outputs": [{"name": "errors"}]}
+    yield b"c" + json.dumps({"inputs": [tensor | {"data": [base64.b64encode(picture).decode()]}]} | rest).encode()
+    binary = tensor | {"parameters": {"binary_data_size": 4 + len(picture)}}
+    yield b"c" + json.dumps({"inputs": [binary]}).encode() + b"\0" + len(picture).to_bytes(4, "little") + picture
+    message = serving.grpc_request("c")
+    message.inputs.add(**tensor).contents.bytes_contents.append(picture)
+    yield from (b"m" + message.SerializeToString(), b"q\n\1a", b"h" + serving.grpc_bytes(message, "ModelStatistics"))
 
 
 if __name__ == "__main__":

@@ -70,9 +70,20 @@ static const char *refuse(stoker_node *) { return "not today"; }
 static const char *idle(stoker_node *) { return NULL; }
 static const char *miscompile(stoker_node *node) { return node->compile(node, "this is not CUDA", &node->state); }
 
+// Crash writes far outside its tensor if the first byte is not 0, which ends a real context for good.
+static const char *set_up_crash(stoker_node *node) {
+    node->state = calloc(1, sizeof(void *));
+    odd_live_nodes++;
+    return node->compile(node,
+                         "extern \"C\" __global__ void run(const unsigned char *x, unsigned char *y) {"
+                         "    y[x[0] ? 1LL << 46 : threadIdx.x] = 0; }",
+                         (void **)node->state);
+}
+
 static const stoker_operator operators[] = {
     {"odd", "Bump", same_shape, set_up, tear_down, launch, .compute = compute},
     {"odd", "Unlike", same_shape, set_up, tear_down, launch, .compute = spoil},
+    {"odd", "Crash", same_shape, set_up_crash, tear_down, launch},
     {"odd", "NoShape", refuse},
     {"odd", "Shapeless", idle},
     {"odd", "NoSetUp", same_shape, refuse, tear_down, launch, .compute = compute},

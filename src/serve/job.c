@@ -1,0 +1,202 @@
+// A job from its first byte to its end.
+#include "serve/job.h"
+
+#include <string.h>
+#include <zlib.h>
+
+#include "serve/repository.h"
+
+bool job_out_of_memory(Job *job) { return REFUSE(&job->failure, CODE_UNAVAILABLE, "the server is out of memory"); }
+
+// What the job itself holds does not count, so that every request within the limit on bodies can be served.
+static bool check_memory(Job *job) {
+    const int most = job->server->memory_mib;
+    return buffers_held() <= ((size_t)most * MIB) + job->body.room ||
+           REFUSE(&job->failure, CODE_BUSY, "the requests in progress hold the %d MiB that they may", most);
+}
+
+static bool take_part(Job *job, const void *part, size_t size, size_t expected) {
+    // Health checks are smaller than the first. Room beyond the second must be earned by sending.
+    enum { ALWAYS_TAKEN = 1024, TRUSTED = 8 * MIB };
+    const int most = job->server->body_mib;
+    if (job->received > (size_t)most * MIB || expected > (size_t)most * MIB)
+        return REFUSE(&job->failure, CODE_TOO_LARGE, "the request is larger than %d MiB; see --max-body", most);
+    if (!size) return true;
+    if (job->received > ALWAYS_TAKEN) NEED(check_memory(job));
+    if (!job->body.at) (void)buffer_reserve(&job->body, expected < TRUSTED ? expected : TRUSTED);
+    buffer_put(&job->body, part, size);
+    return !job->body.failed || job_out_of_memory(job);
+}
+
+void job_receive(Job *job, const void *part, size_t size, size_t expected) {
+    job->received += size;
+    if (!job->failure.code && !take_part(job, part, size, expected)) buffer_free(&job->body);
+}
+
+bool job_inflate(Job *job, const char *encoding) {
+    enum { GZIP_OR_ZLIB = 32 };
+    if (!encoding || strcasecmp(encoding, "identity") == 0) return true;
+    if (strcasecmp(encoding, "gzip") != 0 && strcasecmp(encoding, "deflate") != 0)
+        return INVALID(job, "the encoding '%s' is not supported; gzip and deflate are", encoding);
+    Buffer packed = job->body;
+    job->body = (Buffer){};
+    job->received = 0;
+    z_stream stream = {(Bytef *)packed.at, (uInt)packed.size};
+    int result = inflateInit2(&stream, GZIP_OR_ZLIB + MAX_WBITS);
+    for (Bytef part[1 << 16]; result == Z_OK && !job->failure.code;) {
+        stream.next_out = part;
+        stream.avail_out = sizeof part;
+        result = inflate(&stream, Z_NO_FLUSH);
+        job_receive(job, part, sizeof part - stream.avail_out, 0);
+    }
+    (void)inflateEnd(&stream);
+    buffer_free(&packed);
+    return !job->failure.code &&
+           ((result == Z_STREAM_END && !stream.avail_in) || INVALID(job, "the compressed body is damaged"));
+}
+
+// A block starts with the one before it.
+void *job_allocate(Job *job, size_t count, size_t size) {
+    static_assert(sizeof(Buffer) % alignof(max_align_t) == 0);
+    Buffer block = {};
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX ||
+        !buffer_reserve(&block, sizeof block + bytes)) {
+        (void)job_out_of_memory(job);
+        return nullptr;
+    }
+    memcpy(block.at, &job->memory, sizeof block);
+    job->memory = block;
+    return block.at + sizeof block;
+}
+
+const char *job_text(Job *job, Bytes text) {
+    enum { MAX_TEXT = 1 << 16 };
+    if (text.size > MAX_TEXT || (text.size && memchr(text.at, 0, text.size))) {
+        (void)INVALID(job, "a name or parameter holds a zero byte, or is longer than %d bytes", MAX_TEXT);
+        return nullptr;
+    }
+    char *copy = job_allocate(job, text.size + 1, 1);
+    if (copy) copy[text.size] = 0;
+    return copy && text.size ? memcpy(copy, text.at, text.size) : copy;
+}
+
+bool job_open(Job *job, const char *name, const char *version) {
+    job->arrived_ms = cli_now_ms();
+    job->served = repository_find(job->server, name, version, &job->failure);
+    NEED(job->served);
+    job->limits = job->served->config.settings.limits;
+    return check_memory(job);
+}
+
+// More than the longest that fits is as good as none.
+static bool take_timeout(const char *text, void *target) {
+    return cli_take_whole(text, target) || (*text && !text[strspn(text, "0123456789")]);
+}
+
+static bool take_task(const char *text, void *target) {
+    for (Task *task = target, other = TASK_DETECT; other < TASKS; other++)
+        if (strcasecmp(text, TASK_NAMES[ *task = other]) == 0) return true;
+    return false;
+}
+
+bool job_set(Job *job, const char *name, const char *value, bool strict) {
+    if (strcmp(name, "sequence_id") == 0 && *value && strcmp(value, "0") != 0)
+        return INVALID(job, "the request is part of a sequence, but the server keeps no state between requests");
+    const CliOption options[] = {
+        LIMIT_OPTIONS(job->limits),
+        {"timeout", "N", "the microseconds that it may wait in the queue", take_timeout, &job->timeout_us},
+        {strict ? nullptr : "task", "TASK", "detect or classify", take_task, &job->task},
+        {},
+    };
+    return option_take(options, name, value, &job->failure) ||
+           (!job->failure.code && (!strict || INVALID(job, "there is no parameter '%s'", name)));
+}
+
+bool job_expect(Job *job, size_t inputs, size_t wanted) {
+    if (inputs > MAX_TENSORS || wanted > MAX_TENSORS)
+        return INVALID(job, "the request has more than %d inputs or outputs", MAX_TENSORS);
+    job->inputs = job_allocate(job, inputs, sizeof *job->inputs);
+    job->wanted = job_allocate(job, wanted, sizeof *job->wanted);
+    NEED(job->inputs && job->wanted);
+    memset(job->inputs, 0, inputs * sizeof *job->inputs);
+    job->input_count = inputs;
+    job->wanted_count = wanted;
+    return true;
+}
+
+bool job_check_extension(Job *job, const char *parameter) {
+    if (strcmp(parameter, "classification") == 0)
+        return INVALID(job, "the extension 'classification' is not supported; send the picture as a BYTES input");
+    return strcmp(parameter, "shared_memory_region") != 0 || INVALID(job, "shared memory is not supported");
+}
+
+static int compare_names(const void *first, const void *second) {
+    return strcmp(((const stoker_tensor *)first)->name, ((const stoker_tensor *)second)->name);
+}
+
+// In one order, the inputs of two jobs can be compared and joined.
+static void arrange_tensors(Job *job) {
+    job->task = TASK_TENSORS;
+    qsort(job->inputs, job->input_count, sizeof *job->inputs, compare_names);
+    job->rows = job->input_count ? job->inputs->shape[0] : 0;
+    for (size_t i = 0; i < job->input_count; i++)
+        if (!job->inputs[i].rank || job->inputs[i].shape[0] != job->rows) job->rows = 0;
+}
+
+static bool arrange(Job *job) {
+    if (job->input_count == 1 && job->inputs->type == TYPE_BYTES)
+        NEED(findings_take_pictures(job));
+    else if (!job->pictures)
+        arrange_tensors(job);
+    const int most = job->served->config.settings.max_batch;
+    return most < 1 || job->rows <= most || (!job->pictures && !job->served->has_batch) ||
+           INVALID(job, "the request has a batch of %lld, but the model's max_batch_size is %d", (long long)job->rows,
+                   most);
+}
+
+void job_submit(Job *job, bool may_run) {
+    Lane *lane = arrange(job) ? served_lane(job->served, job->task, false) : nullptr;
+    if (!lane || !lane_submit(lane, job, may_run)) job->done(job);
+}
+
+static bool place_wanted(Job *job, Wanted *wanted) {
+    for (wanted->place = 0; wanted->place < job->output_count; wanted->place++) {
+        if (strcmp(job->outputs[wanted->place].name, wanted->name) != 0) continue;
+        for (const Wanted *earlier = job->wanted; earlier < wanted; earlier++)
+            if (earlier->place == wanted->place) return INVALID(job, "output '%s' is asked for twice", wanted->name);
+        return true;
+    }
+    Buffer names = {};
+    for (size_t i = 0; i < job->output_count; i++) buffer_format(&names, "%s'%s'", i ? ", " : "", job->outputs[i].name);
+    (void)INVALID(job, "the model has no output '%s'; it has %s", wanted->name, names.at ? names.at : "none");
+    buffer_free(&names);
+    return false;
+}
+
+bool job_settle(Job *job) {
+    NEED(!job->failure.code);
+    if (job->pictures) NEED(findings_describe(job));
+    for (size_t i = 0; i < job->wanted_count; i++) NEED(place_wanted(job, &job->wanted[i]));
+    if (job->wanted_count) return true;
+    job->wanted = job_allocate(job, job->output_count, sizeof *job->wanted);
+    NEED(job->wanted);
+    job->wanted_count = job->output_count;
+    for (size_t i = 0; i < job->output_count; i++) job->wanted[i] = (Wanted){job->outputs[i].name, i, job->binary};
+    return true;
+}
+
+void job_close(Job *job) {
+    if (job->served) {
+        job->stage_ms[STAGE_WHOLE] = cli_now_ms() - job->arrived_ms;
+        tally_add(&job->served->tally, job);
+        served_release(job->served);
+        job->served = nullptr;
+    }
+    buffer_free(&job->body);
+    while (job->memory.at) {
+        Buffer block = job->memory;
+        memcpy(&job->memory, block.at, sizeof block);
+        buffer_free(&block);
+    }
+}

@@ -1,0 +1,51 @@
+// One version of a model, loaded on every device. It lasts as long as the repository or a job refers to it.
+#pragma once
+
+#include "cli/npy.h"
+#include "serve/config.h"
+#include "serve/lane.h"
+#include "serve/tally.h"
+
+typedef struct Served {
+    Server *server;
+    char *name, *path;
+    char version[24];
+    Config config;
+    stoker_dim dims[3 * CLI_MAX_DIMS];
+    size_t dim_count, named_dim_count; // those that the user did not name follow those that they did
+    size_t device_count;
+    stoker_model *models[CLI_MAX_DEVICES];
+    bool gpu;
+    int instances;     // on each device, for each lane
+    Task picture_task; // for a BYTES input; TASK_TENSORS if the model takes no picture
+    bool has_batch;    // every input has a free first dimension
+    int64_t most_rows; // of a run that is made of several jobs
+    atomic_bool mixes; // jobs may not share a run
+    Failure why_mixes; // is written once, before that
+
+    pthread_mutex_t lock; // of the opening of lanes, and of `why_mixes`
+    _Atomic(Lane *) lanes[TASKS];
+    Tally tally;
+    atomic_size_t references;
+} Served;
+
+// Where a version's files are. `config` may be null.
+typedef struct {
+    const char *name, *path, *config;
+    int64_t version;
+} Source;
+
+// Null after a failure. It is ready for all that `earlier`, which may be null, has been asked for.
+Served *served_open(Server *server, const Source *source, Served *earlier, Failure *failure);
+Served *served_retain(Served *served);
+// It accepts null. A lane's thread must not call it.
+void served_release(Served *served);
+// Opens the lane if need be.
+Lane *served_lane(Served *served, Task task, bool warm);
+
+// For one of its devices; with `batched`, they have the range of the batch too.
+stoker_options served_options(const Served *served, size_t device, bool batched);
+// Whether jobs with inputs like these may share a run. If the model is at fault, none does from now on.
+bool served_check_rows(Served *served, const stoker_model *model, const stoker_tensor *inputs);
+// After a failure of the driver: finds out whether it is one that lasts.
+void served_check_devices(const Served *served);

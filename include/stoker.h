@@ -125,17 +125,22 @@ typedef struct stoker_options {
     size_t plugin_count;
     int force_precision; /* if not 0, even the default precision replaces that of an engine file */
     size_t copy_files;   /* if not 0, the model's files are read and not mapped, so they may then be written over */
+    /* "auto" (or NULL): TensorRT for its own plans, and Stoker for all else. "stoker" refuses a plan, and "tensorrt"
+     * builds an ONNX file with TensorRT too. Its plugins are then TensorRT's; see docs/tensorrt.md. */
+    const char *executor;
+    size_t may_capture; /* if not 0, no thread waits for the whole GPU, so TensorRT's runs may be captured as graphs */
 } stoker_options;
 
 typedef struct stoker_model stoker_model;
 
 /* Describes an ONNX file or an engine file as a JSON object, every unsupported operator and attribute included. It
- * needs no GPU. Free `*json` with free(). */
+ * needs no GPU, except to load a TensorRT plan. Free `*json` with free(). */
 STOKER_API stoker_status stoker_inspect(const char *path, char **json);
 
-/* Reads and checks an ONNX file or an engine file. Kernels are built by stoker_model_build(), or else by the first run.
- * `options` may be NULL. An engine keeps its precision if theirs is an unforced default, and each of its dimensions
- * that they do not name. It holds machine code, so trust it as you would a program. Threads may share a model. */
+/* Reads and checks an ONNX file, an engine file or a TensorRT plan. Kernels are built by stoker_model_build(), or else
+ * by the first run. `options` may be NULL. An engine keeps its precision if theirs is an unforced default, and each of
+ * its dimensions that they do not name. It holds machine code, so trust it as you would a program. Threads may share a
+ * model. */
 STOKER_API stoker_status stoker_model_load(const char *path, const stoker_options *options, stoker_model **model);
 
 /* Gives the host inputs of one sample for `model`, valid until the next call. It is asked for some samples again. */

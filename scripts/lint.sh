@@ -16,7 +16,10 @@ check() {
 
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 format() { files '*.c' '*.h' '*.cpp' '*.cuh' | xargs -0 clang-format-22 --dry-run -Werror; }
-tidy() { files '*.c' '*.cpp' | xargs -0 -n 4 -P "$(nproc)" clang-tidy-22 -p "$STOKER_BUILD" --quiet; }
+# The TensorRT module can be checked only where the build has found TensorRT's headers.
+without=()
+grep --quiet src/tensorrt/ "$STOKER_BUILD/compile_commands.json" || without=(':!src/tensorrt')
+tidy() { files '*.c' '*.cpp' "${without[@]}" | xargs -0 -n 4 -P "$(nproc)" clang-tidy-22 -p "$STOKER_BUILD" --quiet; }
 header() { "$@" -Wall -Wextra -Wpedantic -Werror -Iinclude -fsyntax-only - <<<'#include <stoker.h>'; }
 
 check clang-format format

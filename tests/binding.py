@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("STOKER_BUILD", ROOT / "build")).resolve()
 EMULATED = os.environ.get("STOKER_EMULATE") == "1"
 EMULATOR = BUILD / "emulator"
+EXECUTOR = "auto"  # of a model that names none; the `executor` fixture changes it
 
 OK, INVALID, UNSUPPORTED, IO, NO_MEMORY, DEVICE = range(6)
 MAX_RANK = 8
@@ -82,6 +83,10 @@ class Options(ctypes.Structure):
         ("allocator_user", c_void_p),
         ("plugins", POINTER(c_char_p)),
         ("plugin_count", c_size_t),
+        ("force_precision", c_int),
+        ("copy_files", c_size_t),
+        ("executor", c_char_p),
+        ("may_capture", c_size_t),
     )
 
 
@@ -205,6 +210,7 @@ def make_options(device="cpu", precision="default", dims=None, threads=0, plugin
     ranges = [Dim(name.encode(), *((n, n, n) if isinstance(n, int) else n)) for name, n in (dims or {}).items()]
     table = (Dim * len(ranges))(*ranges)
     fields |= {"plugins": (c_char_p * len(plugins))(*map(os.fsencode, plugins)), "plugin_count": len(plugins)}
+    fields["executor"] = fields.get("executor", EXECUTOR).encode()
     return Options(
         ctypes.sizeof(Options), device.encode(), PRECISIONS[precision], table, len(ranges), threads, **fields
     )

@@ -4,6 +4,7 @@ STOKER_BUILD    the build folder (default ./build)
 STOKER_SHARED   the folder that holds material/ (default ../shared)
 STOKER_ZOO      a folder of the benchmark models' exports (default: PyTorch makes them in the build folder)
 STOKER_EMULATE  1 runs the `gpu` tests, but for the `heavy` ones, on the emulator
+STOKER_TENSORRT 1 gives the tests that take `executor` to TensorRT too
 """
 
 import ctypes
@@ -19,6 +20,7 @@ from pathlib import Path
 import pytest
 
 import binding
+import opaque
 
 sys.path.insert(0, str(binding.BUILD / "python"))  # the package, as it was built
 
@@ -90,6 +92,16 @@ def keep_primary_context():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(params=["stoker", "opaque"] + ["tensorrt"] * (os.environ.get("STOKER_TENSORRT") == "1"))
+def executor(request, monkeypatch):
+    """What runs the test's models: Stoker, the tests' own module behind TensorRT's table, or TensorRT."""
+    if request.param == "tensorrt" and not request.node.get_closest_marker("gpu"):
+        pytest.skip("TensorRT needs a GPU")
+    if request.param == "opaque":
+        monkeypatch.setenv("STOKER_TENSORRT_MODULE", str(opaque.MODULE))
+    monkeypatch.setattr(binding, "EXECUTOR", "stoker" if request.param == "stoker" else "tensorrt")
 
 
 @pytest.fixture(scope="session")

@@ -62,7 +62,7 @@ def test_the_manuals_example_works(tmp_path):
     assert source in (binding.ROOT / "docs/library.md").read_text()
 
 
-def test_sessions_on_threads_share_a_model(block, device):
+def test_sessions_on_threads_share_a_model(block, device, executor):
     oracle = runtime_session(onnx.load(block))
 
     def work(seed):
@@ -87,7 +87,7 @@ def test_four_threads_give_the_bytes_of_one_session(tmp_path, device):
     assert program("threads", tmp_path / "m.onnx", device) == [4]
 
 
-def test_any_order_of_more_shapes_than_are_kept_gives_fresh_results():
+def test_any_order_of_more_shapes_than_are_kept_gives_fresh_results(executor):
     def work(seed):
         with model.session() as session:
             for turn, rows in enumerate(np.random.default_rng(seed).integers(0, 20, 100)):
@@ -97,14 +97,14 @@ def test_any_order_of_more_shapes_than_are_kept_gives_fresh_results():
         list(pool.map(work, range(3)))
 
 
-def test_a_session_outlives_its_model_and_the_file(device):
+def test_a_session_outlives_its_model_and_the_file(device, executor):
     with binding.Model(ROWS.model("free"), device) as model:
         session = model.session()
     with session:
         check_rows(session, (3, 5))
 
 
-def test_a_refused_shape_leaves_the_session_working():
+def test_a_refused_shape_leaves_the_session_working(executor):
     with binding.Model(ROWS.model("free"), dims={"x0": (2, 3, 4), "x1": 5}) as model, model.session() as session:
         assert model.inputs[0].shape == ("x0", 5)
         check_rows(session, (2, 5))
@@ -113,7 +113,7 @@ def test_a_refused_shape_leaves_the_session_working():
         check_rows(session, (4, 5))
 
 
-def test_a_shared_dimension_must_agree():
+def test_a_shared_dimension_must_agree(executor):
     model = Case("Add(a, b)", a=(1,), b=(1,)).model("free")
     model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "a0"
     with pytest.raises(binding.Error, match="must be 3, as axis 0 of 'a' is"):
@@ -121,7 +121,7 @@ def test_a_shared_dimension_must_agree():
 
 
 @pytest.mark.parametrize("offset", [1, 4])
-def test_tensors_need_no_alignment(offset):
+def test_tensors_need_no_alignment(offset, executor):
     with binding.Model(BLOCK.model()) as model:
         assert_close(model.run(BLOCK.inputs, offset=offset), BLOCK.expected())
 
@@ -137,7 +137,7 @@ def test_tensors_need_no_alignment(offset):
         (lambda x, y: setattr(x, "name", None), "no name"),
     ],
 )
-def test_a_wrong_tensor_is_refused(change, message):
+def test_a_wrong_tensor_is_refused(change, message, executor):
     result = np.zeros(1, np.float32)
     with binding.Model(ROWS.model()) as model, model.session() as session:
         inputs, outputs = binding.describe(ROWS.inputs), binding.describe({"y": result})

@@ -43,7 +43,7 @@ def memories(stack, *arrays):
     return [stack.enter_context(driver.Memory(array)) for array in arrays]
 
 
-def test_runs_are_queued_one_after_another_on_any_streams(stack):
+def test_runs_are_queued_one_after_another_on_any_streams(stack, executor):
     session = open_session(stack, NET.model())
     places = memories(stack, X, *[0 * X] * 6)
     own = binding.library().stoker_session_stream(session.handle)
@@ -57,7 +57,7 @@ def test_runs_are_queued_one_after_another_on_any_streams(stack):
         check(place.read(), expected := net(expected))
 
 
-def test_a_started_run_delivers_host_outputs_when_it_is_finished(stack):
+def test_a_started_run_delivers_host_outputs_when_it_is_finished(stack, executor):
     case = Case("NonZero(x)", x=[0.0, 4.0, 0.0, 5.0])
     session, room = open_session(stack, case.model()), np.full((1, 4), -1)
     inputs, outputs = binding.describe(case.inputs), binding.describe({"y": room})
@@ -70,7 +70,7 @@ def test_a_started_run_delivers_host_outputs_when_it_is_finished(stack):
     assert (outputs[0].shape[:2], room[0, :2].tolist()) == ([1, 2], [1, 3])
 
 
-def test_a_finish_after_a_refused_start_writes_nothing(stack):
+def test_a_finish_after_a_refused_start_writes_nothing(stack, executor):
     case = Case("NonZero(x)", x=[0.0, 4.0])
     session = open_session(stack, case.model())
     x, y = memories(stack, case.inputs["x"], np.zeros((1, 2), np.int64))
@@ -160,7 +160,7 @@ def test_m2_a_build_and_a_run_leave_another_threads_capture_alone(stack):
     check(found["y"], net(X))
 
 
-def test_times_are_measured_on_request(stack):
+def test_times_are_measured_on_request(stack, executor):
     case = Case("Neg(x)", x=(1 << 16,))
     session = open_session(stack, case.model())
     for on in (False, True, False):
@@ -170,7 +170,7 @@ def test_times_are_measured_on_request(stack):
         assert [time > 0 for time in (stats.copy_in_ms, stats.execute_ms, stats.copy_out_ms)] == [on] * 3
 
 
-def test_j1_a_context_of_the_callers_changes_nothing_and_is_left_current():
+def test_j1_a_context_of_the_callers_changes_nothing_and_is_left_current(executor):
     before = driver.current_context()
     with binding.Model(NET.model(), "cuda", "exact") as early, driver.new_context() as other:
         with binding.Model(NET.model(), "cuda", "exact") as late, late.session() as session:
@@ -198,7 +198,7 @@ def test_j1_a_model_works_in_a_context_that_is_handed_over():
             binding.Model(NET.model(), "cuda:1", context=context.value)
 
 
-def test_j2_each_call_may_come_on_another_thread():
+def test_j2_each_call_may_come_on_another_thread(executor):
     def elsewhere(call, *arguments):
         def work():
             return call(*arguments), driver.current_context()
@@ -233,7 +233,7 @@ def test_all_gpu_memory_comes_from_the_allocator_and_the_weights_only_once():
 @pytest.mark.parametrize(
     ("options", "message"), [({"limit": 1000}, "allocator refused"), ({"offset": 8}, "not aligned")]
 )
-def test_an_allocator_that_fails_is_named(options, message):
+def test_an_allocator_that_fails_is_named(options, message, executor):
     allocator = driver.Allocator(**options)
     with pytest.raises(binding.Error, match=message):
         binding.run(NET.model(), NET.inputs, device="cuda", **allocator.options)
@@ -248,7 +248,7 @@ def stall(torch):
 @pytest.mark.heavy
 @pytest.mark.parametrize("by", ["wait", "wait_event", "set_stream"])
 @pytest.mark.parametrize("third", [False, True])
-def test_k1_an_input_is_read_after_its_producer_with_no_wait_on_the_host(stack, by, third):
+def test_k1_an_input_is_read_after_its_producer_with_no_wait_on_the_host(stack, by, third, executor):
     torch = pytest.importorskip("torch")
     session, source = open_session(stack, NET.model()), torch.from_numpy(X).cuda()
     x, y, producer, event = torch.zeros_like(source), torch.zeros_like(source), torch.cuda.Stream(), torch.cuda.Event()
@@ -272,7 +272,7 @@ def test_k1_an_input_is_read_after_its_producer_with_no_wait_on_the_host(stack, 
 
 
 @pytest.mark.heavy
-def test_k3_staging_is_kept_until_its_copy_ends(stack):
+def test_k3_staging_is_kept_until_its_copy_ends(stack, executor):
     torch = pytest.importorskip("torch")
     case = Case("Add(a, b)", a=(1 << 18,), b=(1,))
     a, b = case.inputs.values()

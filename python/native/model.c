@@ -3,12 +3,13 @@
 
 bool read_options(PyObject *tuple, stoker_options *options) {
     *options = (stoker_options){.size = sizeof *options, .log = log_to_python};
-    int precision;
+    int precision, may_capture;
     PyObject *ranges, *paths;
     unsigned long long context;
-    if (!PyArg_ParseTuple(tuple, "siO!iO!K", &options->device, &precision, &PyTuple_Type, &ranges, &options->threads,
-                          &PyTuple_Type, &paths, &context))
+    if (!PyArg_ParseTuple(tuple, "siO!iO!Ksp", &options->device, &precision, &PyTuple_Type, &ranges, &options->threads,
+                          &PyTuple_Type, &paths, &context, &options->executor, &may_capture))
         return false;
+    options->may_capture = (size_t)may_capture;
     options->context = (void *)(uintptr_t)context;
     options->plugin_count = (size_t)PyTuple_Size(paths);
     const char **plugins = (const char **)PyMem_Calloc(options->plugin_count, sizeof *plugins);

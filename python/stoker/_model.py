@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._options import Dims, Path, Precision, model_options, path_bytes
+from ._options import Dims, Executor, Path, Precision, model_options, path_bytes
 from ._tensor import Tensor, make_feed
 
 
@@ -139,11 +139,15 @@ def load(
     *,
     plugins: Iterable[Path] = (),
     context: int = 0,
+    executor: Executor = "auto",
+    may_capture: bool = False,
 ) -> Model:
-    """Reads and checks an ONNX file or an engine file.
+    """Reads and checks an ONNX file, an engine file or a TensorRT plan.
 
     `device` is "auto", "cpu", "cuda" or "cuda:N". `dims` gives a free dimension one value, or (min, opt, max).
     `threads` limits the host's threads; 0 is every core. `plugins` are shared libraries with further operators.
     `context` is the handle of a CUDA context to work in, in place of the GPU's primary one.
+    `executor` is "tensorrt" to build an ONNX file with TensorRT, or "stoker" to refuse a plan. `may_capture` lets
+    TensorRT's runs become CUDA graphs; no other thread may then wait for the whole GPU.
     """
-    return Model(path, model_options(device, precision, dims, threads, plugins, context))
+    return Model(path, model_options(device, precision, dims, threads, plugins, context, executor, may_capture))

@@ -13,8 +13,8 @@ Block = NewType("Block", object)
 Reader = NewType("Reader", object)
 Vision = NewType("Vision", object)
 
-# Device, precision, the ranges of dimensions, threads, plugins, context.
-Options: TypeAlias = tuple[str, int, tuple[tuple[str, int, int, int], ...], int, tuple[bytes, ...], int]
+# Device, precision, the ranges of dimensions, threads, plugins, context, executor, whether it may capture.
+Options: TypeAlias = tuple[str, int, tuple[tuple[str, int, int, int], ...], int, tuple[bytes, ...], int, str, bool]
 # Name, type, shape, the names of dimensions.
 Port: TypeAlias = tuple[str, int, tuple[int, ...] | None, tuple[str | None, ...]]
 # Name, type, an array or a DLPack capsule, and the stream on which that is ready.

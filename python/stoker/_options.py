@@ -13,6 +13,7 @@ from ._error import Error
 
 Path = str | os.PathLike[str]
 Dims = Mapping[str, int | Sequence[int]]
+Executor = Literal["auto", "stoker", "tensorrt"]
 
 # Each lists its words in the order of its enum in stoker.h.
 Precision = Literal["default", "exact", "fp16", "int8"]
@@ -47,11 +48,27 @@ def dim_range(name: str, given: int | Sequence[int]) -> tuple[str, int, int, int
 
 
 def model_options(
-    device: str, precision: Precision, dims: Dims | None, threads: int, plugins: Iterable[Path] = (), context: int = 0
+    device: str,
+    precision: Precision,
+    dims: Dims | None,
+    threads: int,
+    plugins: Iterable[Path] = (),
+    context: int = 0,
+    executor: Executor = "auto",
+    may_capture: bool = False,
 ) -> _native.Options:
     ranges = tuple(dim_range(name, given) for name, given in (dims or {}).items())
     if isinstance(plugins, str | os.PathLike):
         raise TypeError("a list of plugins is needed, even for one: [path]")
     paths = tuple(map(path_bytes, plugins))
     # str() takes a torch.device too.
-    return str(device), choice("precision", precision, Precision), ranges, threads, paths, context
+    return (
+        str(device),
+        choice("precision", precision, Precision),
+        ranges,
+        threads,
+        paths,
+        context,
+        executor,
+        may_capture,
+    )

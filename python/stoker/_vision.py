@@ -10,7 +10,20 @@ from . import _native
 from ._decode import Failure, jpeg_bytes
 from ._error import Error
 from ._frames import Format, read_frame
-from ._options import Channels, Decoder, Dims, Fit, Head, Path, Precision, Resize, choice, model_options, path_bytes
+from ._options import (
+    Channels,
+    Decoder,
+    Dims,
+    Executor,
+    Fit,
+    Head,
+    Path,
+    Precision,
+    Resize,
+    choice,
+    model_options,
+    path_bytes,
+)
 
 Prediction = TypedDict("Prediction", {"class": int, "label": str | None, "score": float})
 
@@ -42,6 +55,8 @@ class Options(TypedDict, total=False):
     dims: Dims | None
     threads: int
     plugins: Iterable[Path]
+    executor: Executor
+    may_capture: bool
     labels: Path | None
     decoder: Decoder
     fit: Fit
@@ -77,6 +92,8 @@ class Vision:
                 options.get("dims"),
                 options.get("threads", 0),
                 options.get("plugins", ()),
+                executor=options.get("executor", "auto"),
+                may_capture=options.get("may_capture", False),
             ),
             None if labels is None else path_bytes(labels),
             (

@@ -53,10 +53,11 @@ static void print_summary(const json_t *model) {
         cli_table_add(&table, "opset");
         cli_table_add(&table, "%s %" JSON_INTEGER_FORMAT, key, json_integer_value(value));
     }
-    cli_table_add(&table, "nodes");
-    cli_table_add(&table, "%" JSON_INTEGER_FORMAT, number_at(model, "nodes"));
-    cli_table_add(&table, "parameters");
-    cli_table_add(&table, "%" JSON_INTEGER_FORMAT, number_at(model, "parameters"));
+    for (const char *const *figure = (const char *[]){"nodes", "parameters", nullptr}; *figure; figure++) {
+        if (!json_object_get(model, *figure)) continue;
+        cli_table_add(&table, "%s", *figure);
+        cli_table_add(&table, "%" JSON_INTEGER_FORMAT, number_at(model, *figure));
+    }
     json_object_foreach(json_object_get(model, "metadata"), key, value) {
         cli_table_add(&table, "%s", key);
         add_shortened(&table, value);
@@ -114,13 +115,47 @@ static void print_unsupported(const json_t *list) {
     cli_table_print(&table);
 }
 
+static void print_profiles(const json_t *profiles) {
+    CliTable table = start_table("rllll", (const char *[]){"profile", "input", "min", "opt", "max", nullptr});
+    for (size_t i = 0; i < json_array_size(profiles); i++) {
+        const char *name;
+        json_t *range;
+        json_object_foreach(json_array_get(profiles, i), name, range) {
+            cli_table_add(&table, "%zu", i);
+            cli_table_add(&table, "%s", name);
+            cli_table_add_shape(&table, json_object_get(range, "min"));
+            cli_table_add_shape(&table, json_object_get(range, "opt"));
+            cli_table_add_shape(&table, json_object_get(range, "max"));
+        }
+    }
+    cli_table_print(&table);
+}
+
+// Only a TensorRT plan has profiles, and it has none if it could not be loaded.
+static void print_model(json_t *model) {
+    const json_t *profiles = json_object_get(model, "profiles"), *unsupported = json_object_get(model, "unsupported");
+    print_summary(model);
+    if (profiles && !json_array_size(profiles)) {
+        printf("\n%s.\n", text_at(json_array_get(unsupported, 0), "reason"));
+        return;
+    }
+    print_ports("input", json_object_get(model, "inputs"));
+    print_ports("output", json_object_get(model, "outputs"));
+    if (profiles) {
+        print_profiles(profiles);
+        return;
+    }
+    print_operators(json_object_get(model, "operators"));
+    print_unsupported(unsupported);
+}
+
 int inspect_command(int argc, char **argv) {
     bool json = false;
     const CliOption options[] = {{"json", nullptr, "print it all as a JSON object", nullptr, &json}, {}};
     const CliSyntax syntax = {
         .synopsis = "inspect MODEL [--json]",
         .description = "Describes a model's inputs, outputs and operators, and lists once each operator or attribute\n"
-                       "that Stoker cannot run. It needs no GPU.",
+                       "that Stoker cannot run. It needs no GPU, but for a TensorRT plan.",
         .options = options,
         .min_operands = 1,
         .max_operands = 1,
@@ -133,11 +168,7 @@ int inspect_command(int argc, char **argv) {
         puts(text);
     } else {
         json_t *model = cli_need(json_loads(text, 0, nullptr));
-        print_summary(model);
-        print_ports("input", json_object_get(model, "inputs"));
-        print_ports("output", json_object_get(model, "outputs"));
-        print_operators(json_object_get(model, "operators"));
-        print_unsupported(json_object_get(model, "unsupported"));
+        print_model(model);
         json_decref(model);
     }
     free(text);

@@ -88,6 +88,11 @@ static bool take_devices(const char *text, void *target) {
     return true;
 }
 
+static bool take_executor(const char *text, void *target) {
+    *(const char **)target = text;
+    return strcmp(text, "auto") == 0 || strcmp(text, "stoker") == 0 || strcmp(text, "tensorrt") == 0;
+}
+
 bool cli_take_precision(const char *text, void *target) {
     for (stoker_precision i = 0; stoker_precision_name(i); i++) {
         if (strcasecmp(text, stoker_precision_name(i)) != 0) continue;
@@ -167,8 +172,8 @@ static size_t append(CliOption *options, size_t count, const CliOption *more) {
 }
 
 void cli_arguments_start(CliArguments *arguments) {
-    *arguments =
-        (CliArguments){.model = {.size = sizeof(stoker_options), .progress = cli_progress, .log = log_warnings}};
+    *arguments = (CliArguments){
+        .model = {.size = sizeof(stoker_options), .progress = cli_progress, .log = log_warnings, .may_capture = true}};
     arguments->model.dims = arguments->dims;
     arguments->model.plugins = arguments->plugins;
 }
@@ -185,6 +190,8 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
         {"precision", "PRECISION", "default (TF32 products on a GPU), exact, fp16 or int8", cli_take_precision, model},
         {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", cli_take_dim, arguments},
         {"plugin", "FILE.so", "a library with further operators; it may be given again", take_plugin, arguments},
+        {"executor", "NAME", "auto (the default), stoker, or tensorrt to build an ONNX file with TensorRT",
+         take_executor, (void *)&model->executor},
         {"threads", "N", "how many host threads to use; by default, one a core", cli_take_count, &model->threads},
         {},
     };

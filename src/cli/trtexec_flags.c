@@ -25,7 +25,7 @@ static const struct {
     {"a model has one range of shapes", " dumpOptimizationProfile profile useProfile "},
     {"tuning is kept in Stoker's cache; see `stoker cache`",
      " errorOnTimingCacheMiss noBuilderCache noCompilationCache timingCacheFile "},
-    {"TensorRT's plugins cannot be loaded",
+    {"TensorRT's plugins need `stoker bench PLAN --plugin FILE.so`",
      " dynamicPlugins enablePluginOverride ignoreParsedPluginLibs pi pluginInstanceNorm plugins safetyPlugins "
      "setPluginsToSerialize staticPlugins "},
     {"runs are timed one after another on one stream",
@@ -85,7 +85,8 @@ static void list_flags(Trtexec *t, Flags *flags) {
     const char **reports = t->job.report_paths;
     const CliOption table[MAX_FLAGS] = {
         {"onnx", "FILE", "the model", cli_take_text, (void *)&flags->onnx},
-        {"loadEngine", "FILE", "an engine file of Stoker's, in place of --onnx", cli_take_text, (void *)&flags->engine},
+        {"loadEngine", "FILE", "an engine file of Stoker's or a TensorRT plan, in place of --onnx", cli_take_text,
+         (void *)&flags->engine},
         {"saveEngine", "FILE", "where to write an engine file", cli_take_text, (void *)&t->job.output_path},
         {"device", "N", "the number of a GPU, or cpu; by default the first GPU, or else the CPU", take_device,
          t->device},

@@ -135,9 +135,13 @@ static Status add_step(Forge *forge, const Recipe *recipe, PluginCall *plugin) {
     return STOKER_OK;
 }
 
-Status chain_create(Pool *pool, const Places *places, Recipes recipes, Step *const *order, Chain **chain) {
+bool graphs_are_on(void) {
     const char *graphs = getenv("STOKER_GRAPHS");
-    Forge forge = {pool, places, *chain = NEW(pool, Chain), !graphs || strcmp(graphs, "off") != 0};
+    return !graphs || strcmp(graphs, "off") != 0;
+}
+
+Status chain_create(Pool *pool, const Places *places, Recipes recipes, Step *const *order, Chain **chain) {
+    Forge forge = {pool, places, *chain = NEW(pool, Chain), graphs_are_on()};
     Tail *ends = NEW_ARRAY(pool, Tail, recipes.count);
     for (size_t i = 0; i < recipes.count; i++) {
         if (order) {

@@ -10,7 +10,7 @@
 
 // Where on the card a chain's buffers are.
 typedef struct {
-    const Store *store;
+    const Store *store; // null for a guest
     char *arena;
     void **inputs, **outputs; // for each of the plan's
     int *fault;
@@ -21,6 +21,9 @@ typedef struct {
 void *place_of(const Places *places, const Buffer *buffer);
 
 typedef struct Chain Chain;
+
+// False with STOKER_GRAPHS=off.
+bool graphs_are_on(void);
 
 // Runs each recipe after those that the same step of `order` names, or, if `order` is null, after the one before.
 Status chain_create(Pool *pool, const Places *places, Recipes recipes, Step *const *order, Chain **chain);

@@ -1,6 +1,7 @@
 // The executor's table. Each call enters the card's context, does its work and leaves again.
 #include "cuda/cuda_executor.h"
 
+#include "cuda/guest.h"
 #include "cuda/program.h"
 #include "cuda/replay.h"
 #include "cuda/staging.h"
@@ -15,6 +16,7 @@ typedef struct {
     Pool *pool;
     Chain **chains; // for each tier; one of several is made when a run first needs it
     size_t tier;    // of the latest run
+    Visits *visits; // null, or a guest's in place of the chains
 } CudaRunner;
 
 static Status build(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program) {
@@ -27,8 +29,8 @@ static Status build(Pool *pool, Device *device, Plan *plan, Progress progress, P
 
 typedef struct {
     Pool *pool;
-    const CudaProgram *program;
     CudaRunner *runner;
+    Guest *guest;
 } OpenCall;
 
 static Status open_plugins(Pool *pool, Card *card, Steps steps, Places *places) {
@@ -56,42 +58,58 @@ static Status open_chain(void *context) {
 
 static Status open_inside(void *context) {
     const OpenCall *call = context;
-    const Plan *plan = call->program->program.plan;
-    Card *card = call->program->store->card;
     CudaRunner *made = call->runner;
+    const Plan *plan = made->runner.program->plan;
+    Card *card = made->card;
+    if (call->guest) {
+        TRY(staging_create(call->pool, card, plan, made->stream, &made->places, &made->staging));
+        return visits_create(call->pool, card, plan, call->guest, &made->visits);
+    }
+    const CudaProgram *program = (const CudaProgram *)made->runner.program;
     Held *held = card_hold(call->pool, card);
     TRY(held_allocate(held, plan->arena_bytes));
-    made->places = (Places){call->program->store, held->memory};
+    made->places = (Places){program->store, held->memory};
     TRY(staging_create(call->pool, card, plan, made->stream, &made->places, &made->staging));
     TRY(open_plugins(call->pool, card, plan->steps, &made->places));
-    made->chains = NEW_ARRAY(call->pool, Chain *, call->program->tiers.count);
-    return call->program->tiers.count > 1 ? STOKER_OK : open_chain(made);
+    made->chains = NEW_ARRAY(call->pool, Chain *, program->tiers.count);
+    return program->tiers.count > 1 ? STOKER_OK : open_chain(made);
 }
 
-static Status open_runner(Pool *pool, Program *program, Stream *stream, Runner **runner) {
-    OpenCall call = {pool, (CudaProgram *)program, NEW(pool, CudaRunner)};
+static Status host(Pool *pool, Program *program, Stream *stream, Guest *guest, Runner **runner) {
+    OpenCall call = {pool, NEW(pool, CudaRunner), guest};
     *call.runner = (CudaRunner){{program}, (Card *)program->device, stream, .pool = pool};
     *runner = &call.runner->runner;
     return card_guarded((Card *)program->device, open_inside, &call);
+}
+
+static Status open_runner(Pool *pool, Program *program, Stream *stream, Runner **runner) {
+    return host(pool, program, stream, nullptr, runner);
 }
 
 static const int64_t *sizes_among(const Plan *plan, const Binding *inputs) {
     return plan->size_count ? inputs[plan->inputs.count - 1].data : nullptr;
 }
 
-static Status queue_run(CudaRunner *runner, Manner manner, const Binding *inputs, const Binding *outputs) {
+static Status ready_chain(CudaRunner *runner, const Binding *inputs) {
     const Plan *plan = runner->runner.program->plan;
-    Stream *stream = runner->stream;
-    TRY(stream_begin(stream, manner));
-    TRY(staging_send(runner->staging, manner, inputs, outputs));
     const int64_t *sizes = runner->places.sizes = sizes_among(plan, inputs);
     runner->tier = tier_for(plan, ((const CudaProgram *)runner->runner.program)->tiers, sizes);
     if (!runner->chains[runner->tier]) TRY(guarded(open_chain, runner));
     Chain *chain = runner->chains[runner->tier];
     if (sizes) chain_resize(chain, sizes);
-    TRY(chain_rebind(chain, &runner->places));
+    return chain_rebind(chain, &runner->places);
+}
+
+static Status queue_run(CudaRunner *runner, Manner manner, const Binding *inputs, const Binding *outputs) {
+    Stream *stream = runner->stream;
+    TRY(stream_begin(stream, manner));
+    TRY(staging_send(runner->staging, manner, inputs, outputs));
+    if (!runner->visits) TRY(ready_chain(runner, inputs));
     TRY(stream_mark(stream, INPUTS_SENT));
-    TRY((manner == RUN_CAPTURED ? chain_capture : chain_launch)(chain, stream->current));
+    if (runner->visits)
+        TRY(visits_run(runner->visits, &runner->places, stream->current));
+    else
+        TRY((manner == RUN_CAPTURED ? chain_capture : chain_launch)(runner->chains[runner->tier], stream->current));
     TRY(stream_mark(stream, KERNELS_DONE));
     TRY(staging_fetch(runner->staging, outputs));
     return stream_mark(stream, OUTPUTS_FETCHED);
@@ -154,7 +172,7 @@ static Status copy(Device *device, void *to, const void *from, size_t bytes) {
 
 static const Executor EXECUTOR = {
     true,       build,       open_runner,         start,           finish,  allocate, release, copy, stream_open,
-    stream_use, stream_wait, stream_is_capturing, stream_catch_up, profile, peek};
+    stream_use, stream_wait, stream_is_capturing, stream_catch_up, profile, peek,     host};
 
 Status cuda_device_open(Pool *pool, int ordinal, const stoker_options *options, Device **device) {
     Card *card = NEW(pool, Card);

@@ -11,3 +11,7 @@ Status cuda_device_open(Pool *pool, int ordinal, const stoker_options *options, 
 // caller's.
 Status cuda_device_enter(Device *device);
 void cuda_device_leave(Device *device);
+
+// Around another library's call that may wait for the whole GPU: no guest is captured in between, on any thread.
+void cuda_captures_suspend(void);
+void cuda_captures_resume(void);

@@ -34,6 +34,8 @@
     X(cuStreamSynchronize)                                                                                             \
     X(cuStreamWaitEvent)                                                                                               \
     X(cuStreamGetCtx)                                                                                                  \
+    X(cuStreamBeginCapture)                                                                                            \
+    X(cuStreamEndCapture)                                                                                              \
     X(cuStreamIsCapturing)                                                                                             \
     X(cuStreamGetCaptureInfo)                                                                                          \
     X(cuStreamUpdateCaptureDependencies)                                                                               \

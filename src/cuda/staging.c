@@ -31,7 +31,7 @@ typedef struct {
     Binding seen;  // the pointer that `location` is of
     Location location;
     Route route;
-    CUfunction bring; // of an input that is not small
+    CUfunction bring; // of an input that is not small, nor a guest's
     Held *own;
     size_t memory_room, pinned_room;
 } Port;
@@ -41,6 +41,7 @@ struct Staging {
     const Plan *plan;
     Stream *stream;
     Places *places;
+    size_t alignment; // that the kernels need
     Port *inputs, *outputs;
     // The pinned side has the small inputs, the small outputs and the fault word. The card's has the small inputs, with
     // the same bytes except from `unsent_start` to `unsent_end`.
@@ -49,13 +50,13 @@ struct Staging {
 };
 
 // `*offset` moves past the places of the small ports. `reread` holds buffers that would be slow to read in host memory.
-static Port *create_ports(Pool *pool, Card *card, Buffers buffers, const Table *reread, size_t *offset) {
+static Port *create_ports(Pool *pool, const Staging *staging, Buffers buffers, const Table *reread, size_t *offset) {
     Port *ports = NEW_ARRAY(pool, Port, buffers.count);
     for (size_t i = 0; i < buffers.count; i++) {
         const Buffer *buffer = buffers.at[i];
         const size_t most = buffer->role == BUFFER_INPUT ? SMALL_INPUT : SMALL_OUTPUT;
-        const bool small = buffer_bytes(buffer) <= most && !table_get(reread, buffer);
-        ports[i] = (Port){buffer, small, *offset, .own = card_hold(pool, card)};
+        const bool small = staging->places->store && buffer_bytes(buffer) <= most && !table_get(reread, buffer);
+        ports[i] = (Port){buffer, small, *offset, .own = card_hold(pool, staging->card)};
         if (small) *offset += (size_t)round_up((int64_t)buffer_bytes(buffer), ARENA_ALIGNMENT);
     }
     return ports;
@@ -73,14 +74,16 @@ Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, 
             if ((*buffer)->role == BUFFER_OUTPUT) table_set(&reread, *buffer, *buffer);
 
     Staging *made = *staging = NEW(pool, Staging);
-    *made = (Staging){card, plan, stream, places, .block = card_hold(pool, card)};
+    *made = (Staging){
+        card, plan, stream, places, places->store ? KERNEL_ALIGNMENT : GUEST_ALIGNMENT, .block = card_hold(pool, card)};
     size_t offset = 0;
-    made->inputs = create_ports(pool, card, plan->inputs, &reread, &offset);
+    made->inputs = create_ports(pool, made, plan->inputs, &reread, &offset);
     for (Port *port = made->inputs; port < made->inputs + plan->inputs.count; port++)
-        if (!port->small) port->bring = store_kernel(places->store, (Launch[]){bring_launch(port->buffer)})->function;
+        if (!port->small && places->store)
+            port->bring = store_kernel(places->store, (Launch[]){bring_launch(port->buffer)})->function;
     made->unsent_end = offset;
     TRY(held_allocate(made->block, offset));
-    made->outputs = create_ports(pool, card, plan->outputs, &reread, &offset);
+    made->outputs = create_ports(pool, made, plan->outputs, &reread, &offset);
     TRY(held_pin(made->block, offset + sizeof(int)));
     memset(made->block->pinned, 0, offset + sizeof(int));
 
@@ -126,8 +129,14 @@ static Status locate(const Staging *staging, Port *port, const Binding *binding)
     return STOKER_OK;
 }
 
-static Route route_for(const Port *port, const Binding *binding) {
-    if (port->location == KERNELS_REACH && (uintptr_t)binding->data % KERNEL_ALIGNMENT == 0) return IN_PLACE;
+// A caller's allocator may give less alignment than a guest needs, and the allocation's slack makes up for it.
+static char *memory_of(const Staging *staging, const Held *held) {
+    static_assert(GUEST_ALIGNMENT - STOKER_ALIGNMENT <= ALLOCATION_SLACK);
+    return (char *)held->memory + (-(uintptr_t)held->memory % staging->alignment);
+}
+
+static Route route_for(const Staging *staging, const Port *port, const Binding *binding) {
+    if (port->location == KERNELS_REACH && (uintptr_t)binding->data % staging->alignment == 0) return IN_PLACE;
     if (port->location != HOST_COPIES || binding->bytes > MOST_STAGED) return COPIED;
     if (!port->small) return STAGED;
     return port->buffer->role == BUFFER_INPUT ? PACKED : MAPPED;
@@ -146,11 +155,11 @@ static Status place(const Staging *staging, Port *port, const Binding *binding, 
     if (!binding->bytes) {
         // The pointer may be null, and a kernel may still make a load whose value it does not use.
         port->route = IN_PLACE;
-        *address = staging->block->memory;
+        *address = memory_of(staging, staging->block);
         return STOKER_OK;
     }
     TRY(locate(staging, port, binding));
-    port->route = route_for(port, binding);
+    port->route = route_for(staging, port, binding);
     if (port->route == STAGED) TRY(make_room(staging, port, binding->bytes, held_pin, &port->pinned_room));
     if (port->route == STAGED || port->route == COPIED)
         TRY(make_room(staging, port, binding->bytes, held_allocate, &port->memory_room));
@@ -158,7 +167,7 @@ static Status place(const Staging *staging, Port *port, const Binding *binding, 
     case IN_PLACE: *address = binding->data; break;
     case PACKED: *address = (char *)staging->block->memory + port->offset; break;
     case MAPPED: *address = (char *)staging->block->pinned + port->offset; break;
-    default: *address = port->own->memory;
+    default: *address = memory_of(staging, port->own);
     }
     return STOKER_OK;
 }
@@ -207,15 +216,15 @@ static Status send_staged(const Staging *staging, const Port *port, const Bindin
         size_t bytes = (size_t)min64(PIECE_BYTES, (int64_t)(binding->bytes - start));
         const bool last = start + bytes == binding->bytes;
         const char *from = (const char *)binding->data + start;
-        char *piece = (char *)port->own->pinned + start, *to = (char *)port->own->memory + start;
+        char *piece = (char *)port->own->pinned + start, *to = memory_of(staging, port->own) + start;
         if (halved) {
             floats_to_halves((int64_t)(bytes / sizeof(float)), piece, from);
             bytes /= 2;
         } else {
             memcpy(piece, from, bytes);
         }
-        TRY(last || halved ? bring(staging, port, to, piece, bytes)
-                           : copy_queue(staging->stream->current, to, piece, bytes));
+        TRY(port->bring && (last || halved) ? bring(staging, port, to, piece, bytes)
+                                            : copy_queue(staging->stream->current, to, piece, bytes));
     }
     return STOKER_OK;
 }
@@ -229,7 +238,7 @@ Status staging_send(Staging *staging, Manner manner, const Binding *inputs, cons
         Port *port = &staging->inputs[i];
         TRY(place(staging, port, &inputs[i], &staging->places->inputs[i]));
         if (port->route == COPIED)
-            TRY(copy_queue(staging->stream->current, port->own->memory, inputs[i].data, inputs[i].bytes));
+            TRY(copy_queue(staging->stream->current, memory_of(staging, port->own), inputs[i].data, inputs[i].bytes));
         if (port->route == STAGED) TRY(send_staged(staging, port, &inputs[i]));
         if (port->route == PACKED) TRY(pack(staging, port, &inputs[i]));
         packed = packed || port->route == PACKED;
@@ -242,7 +251,7 @@ Status staging_fetch(const Staging *staging, const Binding *outputs) {
         const Port *port = &staging->outputs[i];
         if (port->route != COPIED && port->route != STAGED) continue;
         void *to = port->route == STAGED ? port->own->pinned : outputs[i].data;
-        TRY(copy_queue(staging->stream->current, to, port->own->memory, outputs[i].bytes));
+        TRY(copy_queue(staging->stream->current, to, memory_of(staging, port->own), outputs[i].bytes));
     }
     return STOKER_OK;
 }

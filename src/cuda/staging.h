@@ -10,6 +10,7 @@
 typedef struct Staging Staging;
 
 // Sets the inputs, outputs and fault word of `places`, which must outlive it. The word is in pinned host memory.
+// If `places` has no store they are a guest's: every tensor is then in GPU memory, aligned to GUEST_ALIGNMENT.
 Status staging_create(Pool *pool, Card *card, const Plan *plan, Stream *stream, Places *places, Staging **staging);
 
 // Adds what the inputs of the builder's plan may need to the store, which `places` must then have.

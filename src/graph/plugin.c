@@ -106,9 +106,12 @@ bool node_is_plugin(const Node *node) { return node->op && node->op->lower == lo
 
 static void close_library(void *library) { (void)dlclose(library); }
 
+const char *local_library(Pool *pool, const char *path) {
+    return strchr(path, '/') ? path : pool_format(pool, "./%s", path);
+}
+
 static Status open_plugin(Pool *pool, const char *path, const stoker_plugin **plugin) {
-    // With no slash in it, the loader would search its own path and not look where the user is.
-    void *library = dlopen(strchr(path, '/') ? path : pool_format(pool, "./%s", path), RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(local_library(pool, path), RTLD_NOW | RTLD_LOCAL);
     if (!library) return FAIL(STOKER_IO, "cannot load the plugin '%s': %s", path, dlerror());
     pool_defer(pool, close_library, library);
     *plugin = dlsym(library, "stoker_plugin_entry");
@@ -134,7 +137,7 @@ static Status attach_to_node(void *context, Node *node) {
     return STOKER_OK;
 }
 
-static Status attach(Graph *graph, const char *path, const stoker_operator *op) {
+Status plugin_attach_operator(Graph *graph, const char *path, const stoker_operator *op) {
     if (!op->name || !op->shape) return FAIL(STOKER_INVALID, "an operator of '%s' has no name or no shape rule", path);
     const char *domain = op->domain && strcmp(op->domain, "ai.onnx") != 0 ? op->domain : "";
     // Reading has already rewritten the nodes of Stoker's own operators.
@@ -152,7 +155,8 @@ Status plugins_attach(Graph *graph, const char *const *paths, size_t count) {
         const stoker_plugin *plugin = nullptr;
         if (!paths[i]) return FAIL(STOKER_INVALID, "the path of a plugin is NULL");
         TRY(open_plugin(graph->pool, paths[i], &plugin));
-        for (size_t j = 0; j < plugin->operator_count; j++) TRY(attach(graph, paths[i], &plugin->operators[j]));
+        for (size_t j = 0; j < plugin->operator_count; j++)
+            TRY(plugin_attach_operator(graph, paths[i], &plugin->operators[j]));
     }
     return STOKER_OK;
 }

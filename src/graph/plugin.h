@@ -8,6 +8,11 @@
 // Opens the libraries until the graph's pool is destroyed, and gives their operators to the nodes that name them.
 Status plugins_attach(Graph *graph, const char *const *paths, size_t count);
 
+// The same for one operator, which `path` is said to define.
+Status plugin_attach_operator(Graph *graph, const char *path, const stoker_operator *op);
+// The path for dlopen(), which with no slash in it would search its own folders and not look where the user is.
+const char *local_library(Pool *pool, const char *path);
+
 bool node_is_plugin(const Node *node);
 
 typedef struct {

@@ -51,6 +51,19 @@ typedef struct {
     stoker_memory memory;
 } Binding;
 
+// Work that is not Stoker's own, which a GPU's runner does in place of a plan's steps.
+typedef struct Guest {
+    // Queues it on the driver's `stream`, given where the plan's inputs and outputs are. It may lower the `bytes` of
+    // the run's output bindings.
+    Status (*run)(struct Guest *guest, void *const *inputs, void *const *outputs, void *stream);
+    void *user;
+    Binding *apart;  // for each output: empty, or the GPU memory in which the run has left it instead
+    bool replayable; // a capture of one run may stand for later ones with the same addresses
+    bool changed;    // in more than addresses, since the last run; the runner clears it
+} Guest;
+
+enum { GUEST_ALIGNMENT = 256 }; // of those addresses, none of which is null
+
 typedef struct {
     stoker_progress *report; // may be null
     void *user;
@@ -85,4 +98,6 @@ struct Executor {
     Status (*profile)(Pool *pool, Runner *runner, const Binding *inputs, const Binding *outputs, Profile *profile);
     // After such a run, does it again up to one step, and copies a buffer that this writes to `out`. Null on the CPU.
     Status (*peek)(Pool *pool, Runner *runner, const Binding *inputs, size_t step, const Buffer *buffer, void *out);
+    // As `open`, for a program whose plan has only inputs and outputs. No run of it may be captured. Null on the CPU.
+    Status (*host)(Pool *pool, Program *program, Stream *stream, Guest *guest, Runner **runner);
 };

@@ -53,20 +53,19 @@ Status bindings_set(stoker_session *session, const stoker_tensor *outputs) {
             overlaps_any(binding, session->output_bindings, i))
             return FAIL(STOKER_INVALID, "output '%s' shares memory with another tensor of the run", name);
     }
-    for (size_t i = count; i < plan->outputs.count; i++)
-        session->output_bindings[i] = (Binding){&session->extents[i - count], sizeof(int64_t)};
+    for (size_t i = 0; i < slot->extent_count; i++)
+        session->output_bindings[count + i] = (Binding){&session->extents[i], sizeof(int64_t)};
     return STOKER_OK;
 }
 
 void outputs_describe(const Slot *slot, const int64_t *extents, stoker_tensor *outputs) {
-    const Plan *plan = slot->build->program->plan;
     for (size_t i = 0; i < slot->build->demand.output_count; i++) {
         stoker_tensor result = slot->outputs[i];
         result.memory = outputs[i].memory;
         result.data = outputs[i].data;
         result.bytes = outputs[i].bytes;
-        for (int axis = 0; extents && slot->measured && axis < result.rank; axis++)
-            if (!ex_evaluate(plan->output_dims[i][axis], nullptr, &(int64_t){})) result.shape[axis] = *extents++;
+        for (int axis = 0; extents && axis < result.rank; axis++)
+            if (slot->measured_axes[i] >> (unsigned)axis & 1U) result.shape[axis] = *extents++;
         outputs[i] = result;
     }
 }

@@ -1,9 +1,8 @@
 // One build: the model's graph for some shapes or ranges of them, planned and handed to the device.
-#include <inttypes.h>
 #include <math.h>
 
 #include "passes/passes.h"
-#include "session/internal.h"
+#include "session/opaque/opaque.h"
 
 typedef struct {
     stoker_model *model;
@@ -36,19 +35,49 @@ static void set_input_shape(const stoker_model *model, Graph *graph, Value *inpu
     if (most->strided) input->strides = most->strides;
 }
 
-static void announce(const stoker_model *model, const Build *build) {
-    Text text = {build->pool};
-    for (size_t i = 0; model->device->log && i < build->graph->inputs.count; i++) {
-        const Value *input = build->graph->inputs.at[i];
-        text_append(&text, "%s %s[", i ? "," : "", input->name);
+static Status plan_and_build(stoker_model *model, const Build *build, Graph *graph, Program **program) {
+    Plan *plan;
+    Pool *pool = build->pool, *planning = pool_child(pool);
+    const Executor *executor = model->device->executor;
+    PlanOptions options = {executor->gpu, build->demand.precision};
+    TRY(workers_create(planning, model->device->threads, &options.workers));
+    TRY(contents_learn(model, graph, plan_create(pool, graph, options, &plan)));
+    const Shape *most = build->demand.shapes;
+    device_log(model->device, STOKER_LOG_INFO, "building for%s",
+               shapes_text(planning, model, build->least ? build->least : most, most));
+    pool_destroy(planning);
+    return executor->build(pool, model->device, plan, model->progress, program);
+}
+
+// Makes a flexible build serve all of its profile that the model's own ranges allow.
+static void span_profile(const stoker_model *model, const OpaqueProfile *profile, Shape *least, Shape *most) {
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        const Value *input = model->graph->inputs.at[i];
         for (int axis = 0; axis < input->rank; axis++) {
-            const Ex dim = input->dims[axis];
-            text_append(&text, "%s%" PRId64, axis ? "," : "", dim->low);
-            if (dim->high > dim->low) text_append(&text, "..%" PRId64, dim->high);
+            if (ex_known(input->dims[axis], nullptr)) continue;
+            const stoker_dim *range = range_of(model, input, axis);
+            least[i].dims[axis] = max64(profile->least[i].dims[axis], range ? range->min : 0);
+            most[i].dims[axis] = min64(profile->most[i].dims[axis], range ? range->max : INT64_MAX);
         }
-        text_append(&text, "]");
     }
-    device_log(model->device, STOKER_LOG_INFO, "building for%s", text.at ? text.at : " no inputs");
+}
+
+// A module takes only dense inputs, so a plan of Stoker's own first copies those that are strided.
+static Status make_opaque(stoker_model *model, Build *build) {
+    Graph *copier = graph_create(build->pool);
+    for (size_t i = 0; i < build->graph->inputs.count; i++) {
+        const Shape *shape = &build->demand.shapes[i];
+        if (!shape->strided) continue;
+        Value *input = graph_value(copier, model->inputs[i].name);
+        value_set_shape(copier, input, model->inputs[i].type, (int)shape->rank, shape->dims);
+        input->strides = shape->strides;
+        PUSH(build->pool, copier->inputs, input);
+    }
+    copier->outputs = copier->inputs;
+    Program *gather = nullptr;
+    if (copier->inputs.count) TRY(plan_and_build(model, build, copier, &gather));
+    opaque_program(model, build, gather);
+    return STOKER_OK;
 }
 
 static Status make(void *context) {
@@ -58,37 +87,32 @@ static Status make(void *context) {
     Build *build = request->made = pool_copy(pool, &request->build, 1, sizeof *build);
     Demand *demand = &build->demand;
     const size_t inputs = model->graph->inputs.count;
-    demand->shapes = pool_copy(pool, demand->shapes, inputs, sizeof(Shape));
+    Shape *most = pool_copy(pool, demand->shapes, inputs, sizeof(Shape));
+    Shape *least = build->least ? pool_copy(pool, build->least, inputs, sizeof(Shape)) : nullptr;
+    if (build->profile && least) span_profile(model, build->profile, least, most);
+    build->least = least;
+    demand->shapes = most;
     demand->outputs = pool_copy(pool, demand->outputs, demand->output_count, sizeof(size_t));
     demand->contents = pool_copy(pool, demand->contents, inputs, sizeof(Content));
-    if (build->least) build->least = pool_copy(pool, build->least, inputs, sizeof(Shape));
 
     Graph *graph = graph_copy(pool, model->graph);
     build->graph = graph;
     for (size_t i = 0; i < inputs; i++)
-        set_input_shape(model, graph, graph->inputs.at[i], &(build->least ? build->least : demand->shapes)[i],
-                        &demand->shapes[i]);
+        set_input_shape(model, graph, graph->inputs.at[i], &(least ? least : most)[i], &most[i]);
+    if (build->profile) return make_opaque(model, build);
     Values outputs = {};
     for (size_t i = 0; i < demand->output_count; i++) PUSH(pool, outputs, graph->outputs.at[demand->outputs[i]]);
     graph->outputs = outputs;
     graph->final = true;
     contents_apply(model, demand->contents, graph);
     TRY(contents_learn(model, graph, graph_simplify(graph)));
-
-    Plan *plan;
-    const Executor *executor = model->device->executor;
-    Pool *planning = pool_child(pool);
-    PlanOptions options = {executor->gpu, demand->precision};
-    TRY(workers_create(planning, model->device->threads, &options.workers));
-    TRY(contents_learn(model, graph, plan_create(pool, graph, options, &plan)));
-    announce(model, build);
-    pool_destroy(planning);
-    return executor->build(pool, model->device, plan, model->progress, &build->program);
+    return plan_and_build(model, build, graph, &build->program);
 }
 
 Status build_create(stoker_model *model, const Demand *demand, const Shape *least, Build **build) {
     contents_review(model, demand->contents);
     Request request = {model, {.demand = *demand, .least = least}};
+    if (model->opaque) request.build.profile = opaque_choose(model->opaque, demand->shapes);
     TRY(in_new_pool(&request.build.pool, make, &request));
     *build = request.made;
     return STOKER_OK;
@@ -119,6 +143,7 @@ static bool take_sizes(const Graph *graph, const Value *input, const Shape *shap
 bool build_serves(const Build *build, const Demand *demand, int64_t *sizes) {
     const Graph *graph = build->graph;
     if (!build_is_kin(build, demand)) return false;
+    if (build->profile && build->profile != opaque_choose(build->profile->owner, demand->shapes)) return false;
     if (!build->least) return memcmp(build->demand.shapes, demand->shapes, graph->inputs.count * sizeof(Shape)) == 0;
     for (size_t i = 0; i < graph->sizes.count; i++) sizes[i] = -1;
     for (size_t i = 0; i < graph->inputs.count; i++)

@@ -3,9 +3,11 @@
 // On a GPU the favourite shapes get specialised kernels, and all others share one flexible build. Whatever that cannot
 // serve gets a specialised build after all, which also words the error if the shapes are wrong.
 //
+// An opaque model has a flexible build for each profile.
+//
 // The model's lock is held while building, so that threads that meet the same new shape build it once. A session that
 // is ready for its shapes never takes it.
-#include "session/internal.h"
+#include "session/opaque/opaque.h"
 
 typedef struct {
     Pool *pool; // scratch
@@ -112,18 +114,26 @@ static void widen(const stoker_model *model, const Value *input, const Shape *wa
     }
 }
 
+// Gives copies of the inputs' ranges that hold the demand's shapes too.
+static Status widen_all(const Search *search, const Shape *from_least, const Shape *from_most, Shape **least,
+                        Shape **most) {
+    const Values inputs = search->model->graph->inputs;
+    *least = pool_copy(search->pool, from_least, inputs.count, sizeof **least);
+    *most = pool_copy(search->pool, from_most, inputs.count, sizeof **most);
+    for (size_t i = 0; i < inputs.count; i++) {
+        if (inputs.at[i]->rank < 0) return FAIL(STOKER_UNSUPPORTED, "input '%s' has no rank", inputs.at[i]->name);
+        widen(search->model, inputs.at[i], &search->demand.shapes[i], &(*least)[i], &(*most)[i]);
+    }
+    return STOKER_OK;
+}
+
 // Makes a flexible build whose ranges hold the demand's shapes, unless the latest one's do.
 static Status make_flexible(Search *search) {
     const stoker_model *model = search->model;
-    const Values inputs = model->graph->inputs;
     const Build *earlier = latest_flexible(search);
     const Shape *first = model->favourites->shapes;
-    Shape *least = pool_copy(search->pool, earlier ? earlier->least : first, inputs.count, sizeof *least);
-    Shape *most = pool_copy(search->pool, earlier ? earlier->demand.shapes : first, inputs.count, sizeof *most);
-    for (size_t i = 0; i < inputs.count; i++) {
-        if (inputs.at[i]->rank < 0) return FAIL(STOKER_UNSUPPORTED, "input '%s' has no rank", inputs.at[i]->name);
-        widen(model, inputs.at[i], &search->demand.shapes[i], &least[i], &most[i]);
-    }
+    Shape *least, *most;
+    TRY(widen_all(search, earlier ? earlier->least : first, earlier ? earlier->demand.shapes : first, &least, &most));
     if (earlier && shapes_equal(model, least, earlier->least) && shapes_equal(model, most, earlier->demand.shapes))
         return STOKER_OK;
     Demand demand = search->demand;
@@ -131,14 +141,45 @@ static Status make_flexible(Search *search) {
     return create(search, &demand, least);
 }
 
+static bool any_strided(const stoker_model *model, const Shape *shapes) {
+    for (size_t i = 0; i < model->graph->inputs.count; i++)
+        if (shapes[i].strided) return true;
+    return false;
+}
+
+// Has the module build an ONNX file for ranges that hold the demand's shapes. They grow as a flexible build's do.
+static Status add_profile(const Search *search) {
+    stoker_model *model = search->model;
+    const Values inputs = model->graph->inputs;
+    Shape *usual = NEW_ARRAY(search->pool, Shape, inputs.count), *least, *most;
+    for (size_t i = 0; i < inputs.count; i++) {
+        usual[i].rank = search->demand.shapes[i].rank;
+        for (int axis = 0; axis < inputs.at[i]->rank; axis++) {
+            const stoker_dim *range = range_of(model, inputs.at[i], axis);
+            usual[i].dims[axis] = range ? range->opt : search->demand.shapes[i].dims[axis];
+        }
+    }
+    const OpaqueProfile *earlier = model->opaque->profiles;
+    TRY(widen_all(search, earlier ? earlier->least : usual, earlier ? earlier->most : usual, &least, &most));
+    return opaque_compile(search->pool, model, least, usual, most);
+}
+
+static Status choose_opaque(Search *search) {
+    const stoker_model *model = search->model;
+    const Shape *shapes = search->demand.shapes;
+    if (!opaque_choose(model->opaque, shapes))
+        TRY(model->opaque->onnx_path ? add_profile(search) : opaque_no_profile(search->pool, model, shapes));
+    if (any_strided(model, shapes)) return specialise(search);
+    return find(search, true) ? STOKER_OK : create(search, &search->demand, shapes);
+}
+
 static Status choose(void *context) {
     Search *search = context;
     stoker_model *model = search->model;
     const Shape *shapes = search->demand.shapes;
     TRY(shapes_check(search->pool, model, shapes));
-    bool special = !model->device->executor->gpu || model->rigid;
-    for (size_t i = 0; i < model->graph->inputs.count; i++) special |= shapes[i].strided != 0;
-    if (special) return specialise(search);
+    if (model->opaque) return choose_opaque(search);
+    if (!model->device->executor->gpu || model->rigid || any_strided(model, shapes)) return specialise(search);
     if (!model->favourites) {
         const Shape *usual = shapes_at(search->pool, model, USUAL);
         if (!usual) TRY(specialise(search)); // a shape that fails must not become the favourite
@@ -201,11 +242,13 @@ static Status build_favourite(Order *order, const stoker_tensor *const *inputs, 
     size_t *outputs = NEW_ARRAY(search->pool, size_t, graph->outputs.count);
     for (size_t i = 0; i < graph->outputs.count; i++) outputs[i] = i;
     Content *contents = NEW_ARRAY(search->pool, Content, graph->inputs.count);
+    search->sizes = NEW_ARRAY(search->pool, int64_t, graph->inputs.count *MAX_RANK);
     search->demand = (Demand){search->model->precision, shapes, outputs, graph->outputs.count, contents};
     TRY(shapes_check(search->pool, search->model, shapes));
     for (;;) {
         const unsigned lessons = search->model->lessons;
         if (inputs) TRY(contents_read(search->model, inputs, shapes, nullptr, false, contents));
+        if (search->model->opaque) return choose_opaque(search);
         const Status status = specialise(search);
         if (!status) add_favourite(search->model, shapes);
         if (!status || lessons == search->model->lessons) return status;
@@ -234,6 +277,7 @@ static Status build_ranges(void *context) {
     const Shape *usual = shapes_at(search->pool, model, USUAL);
     if (!usual) return FAIL(STOKER_INVALID, "every free dimension of the model's inputs needs a range");
     TRY(build_favourite(order, nullptr, usual));
+    if (model->opaque) return STOKER_OK;
     const bool varies =
         !shapes_equal(model, shapes_at(search->pool, model, LEAST), shapes_at(search->pool, model, MOST));
     const Status status = varies && model->device->executor->gpu ? make_flexible(search) : STOKER_OK;
@@ -253,5 +297,7 @@ Status stoker_model_build(stoker_model *model, stoker_needs *needs) {
     if (!model) return missing_argument(__func__);
     Order order = {{.model = model}};
     TRY(search_builds(&order.search, build_ranges, false));
+    if (needs && model->opaque)
+        return FAIL(STOKER_UNSUPPORTED, "%s does not tell how much memory it will take", model->opaque->release);
     return needs ? copy_sized(needs, &order.needs, sizeof *needs, "stoker_needs") : STOKER_OK;
 }

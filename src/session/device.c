@@ -46,7 +46,7 @@ const char *stoker_precision_name(stoker_precision precision) {
 
 // A caller that was compiled against an older header has a shorter struct; the rest is then zero.
 Status options_read(const stoker_options *given, stoker_options *options) {
-    *options = (stoker_options){};
+    *options = (stoker_options){.executor = "auto"};
     if (!given) return STOKER_OK;
     if (given->size < sizeof given->size) return FAIL(STOKER_INVALID, "stoker_options.size is not set");
     if (given->size > sizeof *options)
@@ -59,6 +59,10 @@ Status options_read(const stoker_options *given, stoker_options *options) {
     if ((options->dim_count && !options->dims) || (options->plugin_count && !options->plugins) ||
         !options->allocator.allocate != !options->allocator.free)
         return missing_argument("stoker_model_load");
+    if (!options->executor) options->executor = "auto";
+    if (strcmp(options->executor, "auto") != 0 && strcmp(options->executor, "stoker") != 0 &&
+        strcmp(options->executor, "tensorrt") != 0)
+        return FAIL(STOKER_INVALID, "the executor is '%s'; expected auto, stoker or tensorrt", options->executor);
     int choice;
     return parse_device(options->device, &choice);
 }

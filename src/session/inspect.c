@@ -1,10 +1,11 @@
-// stoker_inspect(): a file's description as JSON. It opens no device but the CPU, for folding constants.
+// stoker_inspect(): a file's description as JSON. It opens no device but the CPU, for folding constants, unless the
+// file is a TensorRT plan, which tells nothing until it is loaded.
 #include <jansson.h>
 
 #include "base/json.h"
 #include "engine/engine.h"
 #include "passes/passes.h"
-#include "session/internal.h"
+#include "session/opaque/opaque.h"
 
 typedef struct {
     Pool *pool;
@@ -117,8 +118,50 @@ static void put_refusals(Inspection *inspection, Refusals refusals) {
     }
 }
 
+static void put_profile(Inspection *inspection, json_t *list, const stoker_model *model, const OpaqueProfile *profile) {
+    json_t *entry = put(inspection, list, nullptr, json_object());
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        json_t *range =
+            put(inspection, entry, printable_in_json(inspection->pool, model->inputs[i].name), json_object());
+        const Shape *const ends[] = {&profile->least[i], &profile->usual[i], &profile->most[i]};
+        for (size_t end = 0; end < COUNT_OF(ends); end++) {
+            json_t *shape = put(inspection, range, (const char *[]){"min", "opt", "max"}[end], json_array());
+            for (int axis = 0; axis < ends[end]->rank; axis++)
+                put(inspection, shape, nullptr, json_integer(ends[end]->dims[axis]));
+        }
+    }
+}
+
+// A plan that cannot be loaded still shows its header, and the reason as what is unsupported.
+static Status inspect_plan(Inspection *inspection, const PlanFile *file) {
+    Pool *pool = inspection->pool;
+    stoker_model *model;
+    Refusals refusals = {};
+    const Status status = stoker_model_load(inspection->path, nullptr, &model);
+    if (status == STOKER_NO_MEMORY) return status;
+    model_hold(pool, model);
+    if (status)
+        PUSH(pool, refusals,
+             pool_copy(pool, &(Refusal){.reason = pool_format(pool, "%s", stoker_last_error())}, 1, sizeof(Refusal)));
+    Graph *graph = model ? graph_copy(pool, model->graph) : graph_create(pool);
+    graph->declared.producer = file->builder;
+    graph->metadata.count = 0;
+    FOR_EACH (property, file->metadata) PUSH(pool, graph->metadata, *property);
+    put_origin(inspection, graph);
+    put_ports(inspection, "inputs", graph, graph->inputs);
+    put_ports(inspection, "outputs", graph, graph->outputs);
+    json_t *profiles = put(inspection, inspection->root, "profiles", json_array());
+    for (const OpaqueProfile *profile = model ? model->opaque->profiles : nullptr; profile; profile = profile->next)
+        put_profile(inspection, profiles, model, profile);
+    put_refusals(inspection, refusals);
+    return STOKER_OK;
+}
+
 static Status inspect(void *context) {
     Inspection *inspection = context;
+    PlanFile file;
+    TRY(plan_file_read(inspection->pool, inspection->path, &file));
+    if (file.plan.at) return inspect_plan(inspection, &file);
     Graph *graph;
     Refusals refusals;
     Engine engine;

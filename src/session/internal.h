@@ -46,6 +46,7 @@ typedef struct Build {
     // Null if it is specialised to the demand's shapes. Else it is flexible, and serves each axis of each input from
     // `least` to `demand.shapes`.
     const Shape *least;
+    const struct OpaqueProfile *profile; // null unless the model is opaque
     const Graph *graph;
     Program *program;
     size_t users;
@@ -65,8 +66,9 @@ struct stoker_model {
     const struct Engine *engine; // the file's contents, with the precision and dimensions that are in force
     const Graph *graph;
     const stoker_port *inputs, *outputs;
-    Table input_ports; // stoker_port by name
-    Table ranges;      // stoker_dim by name
+    Table input_ports;     // stoker_port by name
+    Table ranges;          // stoker_dim by name
+    struct Opaque *opaque; // null unless a module runs it whole; see opaque/opaque.h
     Device *device;
     const char *device_detail;
     stoker_precision precision;
@@ -78,6 +80,9 @@ struct stoker_model {
     _Atomic(Interest) *interests; // for each input
     atomic_uint lessons;          // how often one of those has changed
 };
+
+// Whether its file is a TensorRT plan.
+bool is_plan(const stoker_model *model);
 
 // Checks the caller's options, which may be null, and gives them at this version's size.
 Status options_read(const stoker_options *given, stoker_options *options);
@@ -101,6 +106,8 @@ Status shapes_check(Pool *pool, const stoker_model *model, const Shape *shapes);
 static inline bool shapes_equal(const stoker_model *model, const Shape *a, const Shape *b) {
     return memcmp(a, b, model->graph->inputs.count * sizeof *a) == 0;
 }
+// Such as " x[1..8,3], y[2]", with a space first.
+const char *shapes_text(Pool *pool, const stoker_model *model, const Shape *least, const Shape *most);
 // The range of an axis of an input, or null.
 const stoker_dim *range_of(const stoker_model *model, const Value *input, int axis);
 

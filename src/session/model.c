@@ -6,7 +6,7 @@
 #include "engine/engine.h"
 #include "graph/plugin.h"
 #include "passes/passes.h"
-#include "session/internal.h"
+#include "session/opaque/opaque.h"
 
 typedef struct {
     Pool *pool;
@@ -87,6 +87,7 @@ static Status prepare_graph(const Load *load, Graph *graph) {
         TRY(read_ranges(load->model, graph));
         fix_dims(load->model, graph);
     }
+    if (load->model->opaque) return opaque_prepare(load->model, graph);
     if (load->model->precision != STOKER_PRECISION_INT8) return graph_simplify(graph);
     const Quanta quanta = load->model->engine->quanta;
     if (!quanta.count && !graph_is_quantised(graph))
@@ -107,34 +108,66 @@ static Status naming_file(const Load *load, Status status) {
     return status ? FAIL(status, "%s: %s", load->path, stoker_last_error()) : STOKER_OK;
 }
 
-static Status load_model(void *context) {
-    Load *load = context;
-    stoker_model *model = load->model = NEW(load->pool, stoker_model);
-    Engine *engine = NEW(load->pool, Engine);
-    Graph *graph;
-    TRY(engine_read(load->pool, load->path, &load->options, engine, &graph));
+static Status read_graph(Load *load, const PlanFile *file, bool opaque, Engine *engine, Graph **graph) {
+    stoker_model *model = load->model;
+    TRY(opaque ? opaque_load(load->path, &load->options, file, model, engine, graph)
+               : engine_read(load->pool, load->path, &load->options, engine, graph));
     TRY(apply_options(load->pool, &load->options, engine));
     if (load->quanta.count) engine->quanta = (Quanta){};
     FOR_EACH (quantum, load->quanta) {
         PUSH(load->pool, engine->quanta, *quantum);
         engine->quanta.at[engine->quanta.count - 1].name = pool_format(load->pool, "%s", quantum->name);
     }
+    model->precision = engine->precision;
+    if (!opaque) TRY(plugins_attach(*graph, load->options.plugins, load->options.plugin_count));
+    TRY(naming_file(load, prepare_graph(load, *graph)));
+    if (opaque)
+        model->device = model->opaque->device;
+    else
+        TRY(device_open(model->pool, &load->options, &model->device, &model->device_detail));
+    model->device->carried = engine->derived;
+    return STOKER_OK;
+}
+
+static void destroy_model(void *model) { stoker_model_destroy(model); }
+
+void model_hold(Pool *pool, stoker_model *model) { pool_defer(pool, destroy_model, model); }
+
+// An edit cannot reach into an opaque model, so it gets a graph that has such a model as its only node.
+static Status read_as_node(const Load *load, Engine *engine, Graph **graph) {
+    stoker_model *inner;
+    TRY(stoker_model_load(load->path, &load->options, &inner));
+    model_hold(load->pool, inner);
+    load->model->device = inner->device;
+    load->model->device_detail = inner->device_detail;
+    *engine = *inner->engine;
+    engine->dims = (Dims){};
+    FOR_EACH (dim, inner->engine->dims)
+        if (dim->min < dim->max) PUSH(load->pool, engine->dims, *dim); // the others are no longer free
+    return opaque_as_node(load->pool, inner, graph);
+}
+
+static Status load_model(void *context) {
+    Load *load = context;
+    stoker_model *model = load->model = NEW(load->pool, stoker_model);
+    Engine *engine = NEW(load->pool, Engine);
     *model = (stoker_model){.pool = load->pool,
                             .references = 1,
                             .engine = engine,
                             .input_ports = {load->pool, true},
                             .ranges = {load->pool, true},
-                            .precision = engine->precision,
                             .progress = {load->options.progress, load->options.progress_user},
                             .lock = PTHREAD_MUTEX_INITIALIZER};
-    TRY(plugins_attach(graph, load->options.plugins, load->options.plugin_count));
-    TRY(naming_file(load, prepare_graph(load, graph)));
-    TRY(device_open(model->pool, &load->options, &model->device, &model->device_detail));
-    model->device->carried = engine->derived;
+    PlanFile file;
+    TRY(plan_file_read(load->pool, load->path, &file));
+    const bool opaque = file.plan.at || strcmp(load->options.executor, "tensorrt") == 0;
+    Graph *graph;
+    TRY(opaque && load->edit ? read_as_node(load, engine, &graph) : read_graph(load, &file, opaque, engine, &graph));
     if (load->edit) TRY(naming_file(load, edit_graph(load, graph)));
 
     model->graph = graph;
     model->interests = NEW_ARRAY(load->pool, _Atomic(Interest), graph->inputs.count);
+    if (model->opaque) opaque_want_contents(model);
     model->inputs = ports_describe(graph, graph->inputs);
     model->outputs = ports_describe(graph, graph->outputs);
     for (size_t i = 0; i < graph->inputs.count; i++)
@@ -199,5 +232,7 @@ const char *stoker_model_device(const stoker_model *model, const char **detail) 
     if (detail) *detail = model->device_detail;
     return model->device->name;
 }
+
+bool is_plan(const stoker_model *model) { return !model->engine->onnx.model.at; }
 
 Device *model_device(const stoker_model *model) { return model->device; }

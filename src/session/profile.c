@@ -84,6 +84,8 @@ Status stoker_session_profile(stoker_session *session, const stoker_tensor *inpu
                               stoker_tensor *outputs, size_t output_count, char **json) {
     if (json) *json = nullptr;
     if (!session || !json) return missing_argument(__func__);
+    if (session->model->opaque)
+        return FAIL(STOKER_UNSUPPORTED, "only Stoker's own kernels can be timed one by one, not TensorRT's");
     bool capturing = false;
     if (session->stream) TRY(session->model->device->executor->is_capturing(session->stream, &capturing));
     if (capturing) return FAIL(STOKER_INVALID, "the stream is being captured, so no run can be timed");

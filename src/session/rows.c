@@ -42,5 +42,7 @@ static Status answer(Pool *pool, void *context) {
 
 stoker_status stoker_model_check_rows(const stoker_model *model, const stoker_tensor *inputs, size_t input_count) {
     if (!model || (input_count && !inputs)) return missing_argument(__func__);
+    if (is_plan(model))
+        return FAIL(STOKER_UNSUPPORTED, "a TensorRT plan does not show how it treats the rows of a batch");
     return with_scratch(answer, &(Question){model, inputs, input_count});
 }

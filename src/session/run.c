@@ -15,6 +15,8 @@ static Status get_ready(stoker_session *session, const stoker_tensor *inputs, si
         return FAIL(STOKER_INVALID, "the last run has outputs on the host, so it must be finished before the next");
     bool captured = false;
     if (session->stream) TRY(executor_of(session)->is_capturing(session->stream, &captured));
+    if (captured && session->model->opaque)
+        return FAIL(STOKER_UNSUPPORTED, "the stream is being captured, which a run by TensorRT cannot be part of");
     for (;;) {
         const unsigned lessons = session->model->lessons;
         TRY(contents_read(session->model, session->inputs, session->shapes, session->stream, captured,
@@ -45,8 +47,8 @@ static Status start(stoker_session *session, Manner manner, stoker_tensor *outpu
     const bool to_host = any_on_host(session->output_bindings, session->demand.output_count);
     if (slot->captured && (to_host || any_on_host(session->input_bindings, session->input_count)))
         return FAIL(STOKER_INVALID, "the stream is being captured, so every tensor of the run must be on the GPU");
-    TRY(executor_of(session)->start(slot->runner, slot->captured ? RUN_CAPTURED : manner, session->input_bindings,
-                                    session->output_bindings));
+    TRY(slot_executor(slot)->start(slot->runner, slot->captured ? RUN_CAPTURED : manner, session->input_bindings,
+                                   session->output_bindings));
     slot->unchecked = true;
     session->started = slot;
     session->undelivered = to_host;
@@ -62,8 +64,8 @@ static Status finish(stoker_session *session, bool captured_too, const Fault **f
         if (!slot->unchecked || (slot->captured && !captured_too)) continue;
         slot->unchecked = slot->captured;
         int number = 0;
-        TRY(executor_of(session)->finish(slot->runner, slot == session->started ? session->output_bindings : nullptr,
-                                         &number));
+        TRY(slot_executor(slot)->finish(slot->runner, slot == session->started ? session->output_bindings : nullptr,
+                                        &number));
         if (number && (!*fault || (*fault)->overflow)) *fault = &slot->build->program->plan->faults.at[number - 1];
     }
     return STOKER_OK;
@@ -108,7 +110,7 @@ Status stoker_session_run(stoker_session *session, const stoker_tensor *inputs, 
     if (!session || (input_count && !inputs) || !outputs) return missing_argument(__func__);
     TRY(get_ready(session, inputs, input_count, output_count));
     if (session->slots->captured) {
-        if (!session->slots->measured) return start(session, RUN_CAPTURED, outputs);
+        if (!session->slots->extent_count) return start(session, RUN_CAPTURED, outputs);
         return FAIL(STOKER_UNSUPPORTED,
                     "the stream is being captured, so the run cannot wait for the shape of an output, "
                     "which the data decides; use stoker_session_start()");

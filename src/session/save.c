@@ -26,6 +26,8 @@ static Status save(Pool *pool, void *context) {
 
 Status stoker_model_save(const stoker_model *model, const char *path) {
     if (!model || !path) return missing_argument(__func__);
+    if (is_plan(model))
+        return FAIL(STOKER_UNSUPPORTED, "a TensorRT plan has no graph, so it cannot become an engine file of Stoker's");
     pthread_mutex_t *lock = (pthread_mutex_t *)&model->lock;
     (void)pthread_mutex_lock(lock);
     const Status status = with_scratch(save, &(Saving){model, path});

@@ -10,10 +10,11 @@ typedef struct Slot {
     Runner *runner;
     Shape *shapes;
     int64_t *sizes;
-    stoker_tensor *outputs; // as stoker_session_prepare() describes them
-    bool measured;          // the data decides one of their dimensions
-    bool captured;          // a graph of the caller's holds its addresses and sizes, so it never changes or goes
-    bool unchecked;         // it has a run that was not finished
+    stoker_tensor *outputs;  // as stoker_session_prepare() describes them
+    unsigned *measured_axes; // of each: a bit for every dimension that the data decides
+    size_t extent_count;     // of all those
+    bool captured;           // a graph of the caller's holds its addresses and sizes, so it never changes or goes
+    bool unchecked;          // it has a run that was not finished
     struct Slot *next;
 } Slot;
 
@@ -36,6 +37,9 @@ struct stoker_session {
     Binding *input_bindings, *output_bindings;
     int64_t *extents; // the true length of each dimension that the data decides
 };
+
+// What a slot's runner is started and finished by.
+static inline const Executor *slot_executor(const Slot *slot) { return slot->build->program->device->executor; }
 
 // Brings a slot for the session's demand to the front.
 Status slots_choose(stoker_session *session, bool captured);

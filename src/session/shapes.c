@@ -67,6 +67,19 @@ const stoker_dim *range_of(const stoker_model *model, const Value *input, int ax
     return dim->op == EX_SYMBOL ? table_get(&model->ranges, dim->name) : nullptr;
 }
 
+const char *shapes_text(Pool *pool, const stoker_model *model, const Shape *least, const Shape *most) {
+    Text text = {pool};
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        text_append(&text, "%s %s[", i ? "," : "", model->graph->inputs.at[i]->name);
+        for (int axis = 0; axis < most[i].rank; axis++) {
+            text_append(&text, "%s%" PRId64, axis ? "," : "", least[i].dims[axis]);
+            if (most[i].dims[axis] > least[i].dims[axis]) text_append(&text, "..%" PRId64, most[i].dims[axis]);
+        }
+        text_append(&text, "]");
+    }
+    return text.at ? text.at : " no inputs";
+}
+
 // Where a free dimension first got its value.
 typedef struct {
     const char *input;

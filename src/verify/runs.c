@@ -3,9 +3,6 @@
 #include "verify/verify.h"
 
 static void destroy_session(void *session) { stoker_session_destroy(session); }
-static void destroy_model(void *model) { stoker_model_destroy(model); }
-
-void model_hold(Pool *pool, stoker_model *model) { pool_defer(pool, destroy_model, model); }
 
 Status run_model(Pool *pool, const Trial *trial, stoker_model *model, Run *run) {
     const size_t count = model->graph->outputs.count;

@@ -63,7 +63,7 @@ static Status verify(Pool *pool, void *context) {
     TRY(run_graph(pool, trial, model->graph, outputs, trial->cpu, model->precision, &expected));
     TRY(run_model(pool, trial, model, &found));
     const Build *build = found.session->slots->build;
-    if (trial->tolerance < 0) trial->tolerance = usual_tolerance(model, build->graph);
+    if (trial->tolerance < 0) trial->tolerance = usual_tolerance(model, model->opaque ? model->graph : build->graph);
 
     json_t *root = json_pack("{ss ss sb sf s[]}", "device", model->device->name, "precision",
                              stoker_precision_name(model->precision), "widened",
@@ -80,7 +80,8 @@ static Status verify(Pool *pool, void *context) {
     TRY(json_put(root, "passed", json_boolean(passed)));
     Departure departure = {};
     // The verdict stands even if the search, which needs more memory than a run, cannot be made.
-    if (!passed && model->device->executor->peek && departure_find(pool, trial, &found, differences, &departure))
+    if (!passed && !model->opaque && model->device->executor->peek &&
+        departure_find(pool, trial, &found, differences, &departure))
         device_log(model->device, STOKER_LOG_WARNING, "the search for the node failed: %s", stoker_last_error());
     TRY(put_departure(pool, root, &departure));
     return json_finish(root, &verification->json);
@@ -91,6 +92,8 @@ Status stoker_model_verify(stoker_model *model, const stoker_tensor *inputs, siz
     if (json) *json = nullptr;
     if (!model || (input_count && !inputs) || !json) return missing_argument(__func__);
     if (!isfinite(tolerance)) return FAIL(STOKER_INVALID, "the tolerance is not a finite number");
+    if (is_plan(model))
+        return FAIL(STOKER_UNSUPPORTED, "a TensorRT plan has no graph for the CPU to run; verify its ONNX file");
     Verification verification = {{model, nullptr, inputs, input_count, tolerance}};
     TRY(with_scratch(verify, &verification));
     *json = verification.json;

@@ -28,8 +28,6 @@ typedef struct {
 } Run;
 
 Status run_model(Pool *pool, const Trial *trial, stoker_model *model, Run *run);
-// Destroys the model with the pool.
-void model_hold(Pool *pool, stoker_model *model);
 // A model of the part of `graph` that leads to `outputs`. The graph has the inputs of `model`.
 stoker_model *model_variant(Pool *pool, const stoker_model *model, const Graph *graph, Values outputs, Device *device,
                             stoker_precision precision);

@@ -38,6 +38,10 @@ typedef struct {
 // The dimensions that assemble() binds are an engine file's as well as the caller's.
 static Status assemble_for_model(Graph *graph, const stoker_model *model, void *context) {
     Assembly *assembly = context;
+    const bool opaque = graph->nodes.count == 1 && strcmp(graph->nodes.at[0]->type, OPAQUE_NODE) == 0;
+    if (opaque && !assembly->detects)
+        return FAIL(STOKER_UNSUPPORTED, "a classifier cannot run on TensorRT, which hides whether the model ends in a "
+                                        "softmax; load the ONNX file with Stoker's executor");
     stoker_options *options = NEW(graph->pool, stoker_options);
     options->dims = stoker_model_dims(model, &options->dim_count);
     assembly->options.model = options;

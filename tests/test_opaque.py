@@ -17,6 +17,7 @@ import pytest
 import binding
 import driver
 import opaque
+import serving
 import stoker
 import vision
 from graphs import Case, assert_close, normal
@@ -151,6 +152,15 @@ def test_four_threads_give_the_bytes_of_one_session(device):
 def test_a_run_that_fails_gives_the_modules_reason(device):
     with pytest.raises(binding.Error, match="Opaque 1 could not run the plan: it never runs"):
         binding.run(opaque.plan(NEG.model(), quirks=opaque.FAILS_TO_RUN), NEG.inputs, device=device)
+
+
+def test_the_server_runs_a_plan_from_tritons_layout(device):
+    files = {"m/1/model.plan": opaque.plan(free_rows(), FEW, MANY), "m/config.pbtxt": 'platform: "tensorrt_plan"'}
+    with serving.Server("models", files=files, device=device) as server:
+        for rows in (2, 20, 2):
+            x = np.arange(3 * rows, dtype="f4").reshape(rows, 3)
+            assert server.infer("m", x=x).data == (-x).ravel().tolist()
+        assert "a TensorRT plan does not show how it treats the rows" in server.log
 
 
 # Graphs

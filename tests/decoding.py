@@ -170,9 +170,9 @@ def turned_files(size=(37, 21)):
     }
 
 
-def claiming(width, height):
-    frame = GOOD.index(b"\xff\xc0")
-    return GOOD[: frame + 5] + struct.pack(">HH", height, width) + GOOD[frame + 9 :]
+def claiming(width, height, data=GOOD, marker=b"\xff\xc0"):
+    frame = data.index(marker)
+    return data[: frame + 5] + struct.pack(">HH", height, width) + data[frame + 9 :]
 
 
 def too_large():

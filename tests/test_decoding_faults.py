@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import binding
 import driver
@@ -140,10 +141,22 @@ def test_damaged_files_of_other_kinds_are_decoded_or_refused_by_name():
 
 @pytest.mark.gpu
 def test_a_header_that_claims_too_much_is_refused_before_any_allocation():
-    allocator = driver.Allocator()
+    allocator, picture = driver.Allocator(), scene(8, 8)
+    png = saved(picture, "PNG")
+    short = [claiming(16000, 16000, jpeg(picture.convert(mode))) for mode in ("RGB", "CMYK")]
+    short += [claiming(16000, 16000, jpeg(picture, progressive=True), b"\xff\xc2")]
+    short += [png[:16] + (16000).to_bytes(4) * 2 + png[24:]]
     with driver.primary_context(), Reader("cuda", **allocator.options) as reader:
-        assert all(result.error for result in reader.decode(*too_large(), claiming(16000, 16000)))
+        assert all(result.error for result in reader.decode(*too_large(), *short))
         assert allocator.calls == 0
+
+
+def test_the_smallest_files_of_large_pictures_are_not_taken_for_cut_ones():
+    flat = Image.new("L", (2000, 2000), 128)
+    files = {"png": saved(Image.new("1", flat.size), "PNG", optimize=True)}
+    files |= {progressive: jpeg(flat, optimize=True, progressive=progressive) for progressive in (False, True)}
+    with Reader("cpu") as reader:
+        reader.check(files)
 
 
 @pytest.mark.gpu

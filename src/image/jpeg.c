@@ -15,8 +15,6 @@
 // Each scan of a progressive file costs a pass over the picture. Encoders write about ten.
 enum { MAX_SCANS = 500 };
 enum { MARKER_SEQUENTIAL = 0xC1, MARKER_LOSSLESS = 0xC3, MARKER_METADATA = JPEG_APP0 + 1 };
-// A block takes two bits at the least.
-enum { MAX_BLOCKS_A_BYTE = 4 };
 
 typedef struct {
     struct jpeg_decompress_struct jpeg; // first, so that libjpeg's callbacks can find the rest
@@ -168,10 +166,20 @@ static int orientation_in(jpeg_saved_marker_ptr marker, const char *signature, i
     return orientation;
 }
 
+// A few bytes must not have memory set aside for a huge picture. With Huffman codes a block of the first scan takes two
+// bits at the least, or one if it is progressive.
+static bool is_too_short(const struct jpeg_decompress_struct *jpeg) {
+    size_t blocks = 0;
+    for (int i = 0; i < jpeg->comps_in_scan; i++)
+        blocks += (size_t)jpeg->cur_comp_info[i]->width_in_blocks * jpeg->cur_comp_info[i]->height_in_blocks;
+    return !jpeg->arith_code && blocks / (jpeg->progressive_mode ? 8 : 4) > jpeg->src->bytes_in_buffer;
+}
+
 static Status describe(Reader *reader) {
     struct jpeg_decompress_struct *jpeg = &reader->jpeg;
     PictureHeader *header = reader->described;
     TRY(header_set_size(header, jpeg->image_width, jpeg->image_height));
+    if (is_too_short(jpeg)) return ends_early();
     header->decode = decode;
     header->orientation = orientation_in(jpeg->marker_list, "Exif", exif_orientation);
     if (!header->orientation)
@@ -181,9 +189,6 @@ static Status describe(Reader *reader) {
     // Frames of motion JPEG leave out their Huffman tables. libjpeg supplies the standard's once it starts to decode.
     if (!jpeg->dc_huff_tbl_ptrs[0] && !jpeg->arith_code && !jpeg_has_multiple_scans(jpeg)) jpeg_start_decompress(jpeg);
     header->has_frame = jpeg_frame_of(jpeg, &header->frame);
-    // A few bytes must not have memory set aside for a huge picture.
-    if (header->has_frame && header->frame.blocks / MAX_BLOCKS_A_BYTE >= reader->file.bytes - header->scan_start)
-        return ends_early();
     return STOKER_OK;
 }
 

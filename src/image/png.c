@@ -7,6 +7,8 @@
 
 // A chunk is its length, its type, its data and a checksum. The first is the header, which starts with the size.
 enum { SIGNATURE_BYTES = 8, CHUNK_DATA = 8, CHUNK_BYTES = 12 };
+// A pixel has one bit at the least, and deflate shrinks nothing by more than 1032 times.
+enum { MAX_PIXELS_A_BYTE = 8 * 1032 };
 
 typedef struct {
     stoker_picture rest;
@@ -87,6 +89,7 @@ Status png_describe(stoker_picture file, PictureHeader *header) {
             const int32_t width = png_get_int_32(data), height = png_get_int_32(data + 4);
             if (width <= 0 || height <= 0) return damaged("its size is not positive");
             TRY(header_set_size(header, width, height));
+            if ((size_t)width * (size_t)height / MAX_PIXELS_A_BYTE > file.bytes) return ends_early();
         }
         if (memcmp(type, "eXIf", 4) == 0) header->orientation = exif_orientation(data, size);
         if (memcmp(type, "iTXt", 4) == 0 && size > sizeof xmp_keyword && !memcmp(data, xmp_keyword, sizeof xmp_keyword))

@@ -99,9 +99,8 @@ def time_tensors(device: str, model: Path) -> None:
             "HTTP, binary": (infer, head + x.tobytes(), ["--h1", f"-HInference-Header-Content-Length: {len(head)}"]),
             "gRPC": (method, struct.pack(">BI", 0, len(message)) + message, ["-Hcontent-type: application/grpc"]),
         }
-        print(
-            f"The run alone takes {alone:.1f} us.\n\n| One client | Median, us | p99, us | Added, us |\n|---|---|---|---|"
-        )
+        print(f"The run alone takes {alone:.1f} us.\n")
+        print("| One client | Median, us | p99, us | Added, us |\n|---|---|---|---|")
         for title, (url, body, options) in ways.items():
             _, median, p99 = server.load(url, body, *options)
             print(f"| {title} | {median:.0f} | {p99:.0f} | {median - alone:.0f} |", flush=True)

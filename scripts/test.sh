@@ -4,6 +4,15 @@ source "$(dirname "$0")/common.sh"
 python=$1
 shift
 
+# For the server's tests. Ubuntu has no such Chromium, so the page is not tested there.
+if [[ $python == .venv/* ]]; then
+    need openssl command -v openssl
+    if apt-cache show chromium-headless-shell &>/dev/null; then
+        need chromium-headless-shell command -v chromium-headless-shell
+    fi
+    install_missing
+fi
+
 if [[ -z ${STOKER_EMULATE:-} && -d $STOKER_BUILD/emulator ]] && ! nvidia-smi --list-gpus &>/dev/null; then
     export STOKER_EMULATE=1
 fi

@@ -102,6 +102,26 @@ def test_q1_a_flood_is_bounded_in_count_and_bytes_while_health_answers(tmp_path)
         assert [future.code().name for future in large] == ["OK"] * 4 + ["RESOURCE_EXHAUSTED"] * 36
 
 
+def test_q1_a_flood_cannot_take_every_connection(tmp_path):
+    with Server(tmp_path, "--max-connections=32", files={"m.onnx": adder(), "m.pbtxt": gate(999)}) as server:
+        waiting = [server.start_infer("m", x=ONES) for _ in range(24)]
+        eventually(lambda: server.metric("waiting_requests") == 24)
+        for connection in [server.connect() for _ in range(100)]:  # which would all stay open
+            reply = server.infer("m", connection, x=ONES)
+            reply.assert_refused(429, "too many connections")
+            assert reply.headers["Connection"] == "close"
+            assert server.call("/v2/health/ready").status == 200
+        server.process.send_signal(signal.SIGTERM)
+        assert [wait().data for wait in waiting] == [[2] * 4] * 24
+
+
+def test_a_small_request_cannot_ask_for_huge_outputs(tmp_path):
+    model = parse_model("(float[n, 1] x) => (float[n, 65536] y)", "y = Expand(x, s)", "<int64[2] s = {1, 65536}>")
+    with Server(tmp_path, "--max-memory=4", files={"m.onnx": model}) as server:
+        server.infer("m", x=np.ones((999, 1), np.float32)).assert_refused(413, "--max-memory")
+        assert server.infer("m", x=ONES[:, :1]).data == [1] * 65536
+
+
 def leave(port, sent, abruptly, read):
     with socket.create_connection(("127.0.0.1", port), serving.PATIENCE) as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", abruptly, 0))

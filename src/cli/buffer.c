@@ -53,9 +53,9 @@ void buffer_format(Buffer *buffer, const char *format, ...) {
 int buffer_read_file(Buffer *buffer, const char *path, size_t most) {
     FILE *file = fopen(path, "rbe");
     if (!file) return errno;
-    char part[BUFSIZ];
-    do buffer_put(buffer, part, fread(part, 1, sizeof part, file));
-    while (!feof(file) && !ferror(file) && !buffer->failed && buffer->size <= most);
+    buffer_text(buffer, "");
+    for (int c; buffer->size <= most && !buffer->failed && (c = getc(file)) != EOF;)
+        buffer_put(buffer, &(char){(char)c}, 1);
     const int error = ferror(file) ? errno : buffer->failed ? ENOMEM : buffer->size > most ? EFBIG : 0;
     (void)fclose(file);
     return error;

@@ -82,6 +82,8 @@ int serve_command(int argc, char **argv) {
          &server.memory_mib},
         {"max-queue", "N", "the most requests that wait for one model (default 1024)", cli_take_count,
          &server.max_queue},
+        {"max-connections", "N", "the most connections of each protocol (default 4096)", cli_take_count,
+         &server.max_connections},
         {"idle-timeout", "SECONDS", "close a connection that is silent for so long, up to 86400 (default 60)",
          take_idle, &server.idle_seconds},
         SETTINGS_OPTIONS(server.settings),

@@ -120,7 +120,7 @@ static void start_channel(Grpc *grpc, int socket) {
     channel->wake = eventfd(0, EFD_CLOEXEC);
     channel->tls = nullptr;
     pthread_t thread;
-    if (++grpc->connections <= MAX_CONNECTIONS && channel->wake >= 0 &&
+    if (++grpc->connections <= (size_t)grpc->server->max_connections && channel->wake >= 0 &&
         pthread_create(&thread, nullptr, serve_channel, channel) == 0)
         (void)pthread_detach(thread);
     else

@@ -18,6 +18,16 @@ typedef struct {
     bool accepted;   // the server will not stop before the reply is sent
 } Request;
 
+// The last quarter of the connections is neither queued nor kept open, so that a health check can always get one.
+static bool is_crowded(const Server *server, size_t count) {
+    return count > (size_t)(server->max_connections - (server->max_connections / 4));
+}
+
+static void count_connection(void *server, struct MHD_Connection *, void **,
+                             enum MHD_ConnectionNotificationCode event) {
+    ((Server *)server)->connections += event == MHD_CONNECTION_NOTIFY_STARTED ? 1 : -1;
+}
+
 static const char *header(Exchange *exchange, const char *name) {
     return MHD_lookup_connection_value(((Request *)exchange)->connection, MHD_HEADER_KIND, name);
 }
@@ -33,6 +43,7 @@ static bool read_query(Exchange *exchange) {
 }
 
 static void add_headers(const Exchange *exchange, struct MHD_Response *response) {
+    const Server *server = exchange->job.server;
     const Code code = exchange->job.failure.code;
     char json_bytes[24];
     (void)snprintf(json_bytes, sizeof json_bytes, "%zu", exchange->json_bytes);
@@ -46,7 +57,7 @@ static void add_headers(const Exchange *exchange, struct MHD_Response *response)
         {code == CODE_BUSY, "Retry-After", "1"},
         {code == CODE_NO_TOKEN, "WWW-Authenticate", "Bearer"},
         {code == CODE_WRONG_METHOD, "Allow", exchange->route && exchange->route->post ? "POST" : "GET, HEAD"},
-        {exchange->job.server->stopping, "Connection", "close"},
+        {server->stopping || is_crowded(server, server->connections), "Connection", "close"},
         {exchange->is_page, "Content-Security-Policy",
          "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
     };
@@ -84,9 +95,11 @@ static bool admit(Request *request, const char *method, const char *path) {
     NEED(access_check(server, &credentials, open, &exchange->job.failure) && found);
     if (!exchange->route->post && (request->expected || header(exchange, "Transfer-Encoding")))
         return INVALID(&exchange->job, "a GET takes no body");
-    server->accepted++;
+    const bool crowded = is_crowded(server, ++server->accepted);
     request->accepted = !server->stopping;
     if (!request->accepted) server->accepted--;
+    if (crowded && exchange->route->post)
+        return REFUSE(&exchange->job.failure, CODE_BUSY, "too many connections have a request in progress");
     return request->accepted || open || REFUSE(&exchange->job.failure, CODE_UNAVAILABLE, "the server is stopping");
 }
 
@@ -137,7 +150,7 @@ static void end(void *server, struct MHD_Connection *, void **state, enum MHD_Re
 struct MHD_Daemon *http_start(Server *server, int listener) {
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, listener},
-        {MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS},
+        {MHD_OPTION_CONNECTION_LIMIT, server->max_connections},
         {MHD_OPTION_CONNECTION_TIMEOUT, server->idle_seconds},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_BYTES},
         {server->key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, 0, (void *)server->key},
@@ -148,7 +161,8 @@ struct MHD_Daemon *http_start(Server *server, int listener) {
     const unsigned flags = (unsigned)MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
                            (server->key ? (unsigned)MHD_USE_TLS : 0);
     struct MHD_Daemon *daemon = MHD_start_daemon(flags, 0, nullptr, nullptr, step, server, MHD_OPTION_NOTIFY_COMPLETED,
-                                                 end, server, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
+                                                 end, server, MHD_OPTION_NOTIFY_CONNECTION, count_connection, server,
+                                                 MHD_OPTION_ARRAY, options, MHD_OPTION_END);
     if (!daemon) cli_note("cannot start the HTTP server");
     return daemon;
 }

@@ -59,9 +59,15 @@ bool job_inflate(Job *job, const char *encoding) {
 void *job_allocate(Job *job, size_t count, size_t size) {
     static_assert(sizeof(Buffer) % alignof(max_align_t) == 0);
     Buffer block = {};
+    const int most = job->server->memory_mib;
     size_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX ||
-        !buffer_reserve(&block, sizeof block + bytes)) {
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > ((size_t)most * MIB) - job->allocated) {
+        failure_set(&job->failure, CODE_TOO_LARGE, "the request's tensors need more than %d MiB; see --max-memory",
+                    most);
+        return nullptr;
+    }
+    job->allocated += bytes;
+    if (!buffer_reserve(&block, sizeof block + bytes)) {
         (void)job_out_of_memory(job);
         return nullptr;
     }

@@ -21,7 +21,7 @@ typedef struct {
 typedef struct Job {
     Server *server;
     Buffer body, memory; // the second is the latest of job_allocate()'s blocks
-    size_t received, parameter_count;
+    size_t received, allocated, parameter_count;
 
     struct Served *served;
     Task task;

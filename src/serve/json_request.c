@@ -215,8 +215,8 @@ static bool read_outline(Job *job, const json_t *root, Bytes binary) {
     if (!json_is_array(inputs) || (outputs && !json_is_array(outputs) && !json_is_null(outputs)))
         return INVALID(job, "the request must be an object with a list of \"inputs\", and perhaps one of \"outputs\"");
     const json_t *id = json_object_get(root, "id");
-    if (id && !json_is_null(id)) NEED(job->id = read_text(job, root, "id", "the request"));
-    NEED(read_parameters(job, json_object_get(root, "parameters")));
+    if (id && !json_is_null(id)) job->id = read_text(job, root, "id", "the request");
+    NEED(!job->failure.code && read_parameters(job, json_object_get(root, "parameters")));
     NEED(job_expect(job, json_array_size(inputs), json_array_size(outputs)));
     for (size_t i = 0; i < job->input_count; i++)
         NEED(read_input(job, json_array_get(inputs, i), &job->inputs[i], &binary));

@@ -75,7 +75,7 @@ static bool keep_results(Job *job, const stoker_result *results) {
     return true;
 }
 
-static void run(void *resource, Job *batch) {
+[[gnu::nonnull]] static void run(void *resource, Job *batch) {
     Instance *instance = resource;
     size_t count = 0;
     for (const Job *job = batch; job; job = job->next)

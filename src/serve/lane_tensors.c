@@ -169,13 +169,13 @@ static bool run_rows(const Instance *instance, Job *batch, int64_t done, int64_t
 }
 
 // After a failure each job runs alone, so that only the one at fault fails, and with a message about its own inputs.
-static void run(void *resource, Job *batch) {
+[[gnu::nonnull]] static void run(void *resource, Job *batch) {
     const Instance *instance = resource;
     const int64_t most = instance->served->most_rows;
     int64_t rows = 0;
     for (const Job *job = batch; job; job = job->next) rows += job->rows;
     bool ran = (batch->next || rows > most) && is_proven(instance, batch);
-    for (int64_t done = 0; ran && done < rows; done += most) {
+    for (int64_t done = 0; ran && done < rows && !(done && batch->failure.code); done += most) {
         // A job that is too large for one run is already alone.
         ran = run_rows(instance, batch, done, min64(rows - done, most), batch->next ? &(Failure){} : &batch->failure);
     }

@@ -20,8 +20,7 @@ static int open_socket(const struct addrinfo *place) {
     (void)setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     (void)setsockopt(listener, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     (void)setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    if (bind(listener, place->ai_addr, place->ai_addrlen) == 0 && listen(listener, MAX_CONNECTIONS) == 0)
-        return listener;
+    if (bind(listener, place->ai_addr, place->ai_addrlen) == 0 && listen(listener, SOMAXCONN) == 0) return listener;
     const int error = errno;
     (void)close(listener);
     errno = error;

@@ -6,10 +6,11 @@
 
 enum { MODEL_NAME = 1, MODEL_VERSION, ID, PARAMETERS, INPUTS, WANTED, RAW_INPUTS };
 enum { OUTPUTS = 5, RAW_OUTPUTS };
-enum { NAME = 1, DATATYPE, SHAPE, TENSOR_PARAMETERS, CONTENTS, WANTED_PARAMETERS = 2 };
+enum { NAME = 1, DATATYPE, SHAPE, TENSOR_PARAMETERS, CONTENTS };
+enum { WANTED_PARAMETERS = 2 };
 enum { KEY = 1, VALUE };
 enum { AS_BOOL = 1, AS_INT64, AS_STRING, AS_DOUBLE, AS_UINT64 };
-enum { BOOLS = 1, INTS, INT64S, UINTS, FLOATS = 6, DOUBLES, STRINGS };
+enum { BOOLS = 1, INTS, INT64S, UINTS, UINT64S, FLOATS, DOUBLES, STRINGS };
 
 static const char *read_text(Job *job, Message message, int number) {
     return job_text(job, wire_field(message, number).bytes);

@@ -170,7 +170,9 @@ static bool load(Served *served, const Source *source, Served *earlier, Failure 
     for (Task task = 0; task < TASKS; task++) {
         const bool named = task == served->picture_task && served->config.settings.task.value;
         const bool used = earlier && earlier->lanes[task] && lane_await(earlier->lanes[task], &(Failure){});
-        if (task == TASK_TENSORS || named || used) NEED(lane_await(served_lane(served, task, true), failure));
+        if (task == TASK_TENSORS || named) NEED(lane_await(served_lane(served, task, true), failure));
+        if (used)
+            (void)lane_await(served_lane(served, task, true), &(Failure){}); // it may be another kind of model now
     }
     return true;
 }

@@ -42,12 +42,10 @@ Server server_default(const CliArguments *arguments) {
                     .body_mib = 256,
                     .memory_mib = 2048,
                     .max_queue = 1024,
+                    .max_connections = 4096,
                     .idle_seconds = 60,
                     .arguments = arguments,
-                    .settings = {{{TASK_NAMES[TASK_DETECT], TASK_NAMES[TASK_CLASSIFY]}},
-                                 preparation_default(),
-                                 DEFAULT_LIMITS,
-                                 .max_batch = -1}};
+                    .settings = {TASK_CHOICE, preparation_default(), DEFAULT_LIMITS, .max_batch = -1}};
 }
 
 static void prepare_process(sigset_t *signals) {

@@ -50,6 +50,7 @@ bool succeeded(Failure *failure, stoker_status status);
 // Each has a lane of its own.
 typedef enum { TASK_TENSORS, TASK_DETECT, TASK_CLASSIFY, TASKS } Task;
 extern const char *const TASK_NAMES[TASKS];
+#define TASK_CHOICE ((Choice){{TASK_NAMES[TASK_DETECT], TASK_NAMES[TASK_CLASSIFY]}})
 
 // What the command line sets for all models, and a model's configuration for that one.
 typedef struct {
@@ -69,7 +70,6 @@ typedef struct {
     PREPARATION_OPTIONS((all).preparation)
 // clang-format on
 
-enum { MAX_CONNECTIONS = 4096 }; // of each protocol
 enum { MIB = 1 << 20 };
 
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
@@ -86,15 +86,15 @@ typedef struct {
     const char *certificate, *key; // the text of PEM files; null without TLS
     CliTexts host_names;           // that requests may address it by
     bool loopback, no_auth, allow_load;
-    int body_mib, memory_mib, max_queue, idle_seconds;
+    int body_mib, memory_mib, max_queue, max_connections, idle_seconds;
     const CliArguments *arguments;
     Settings settings;
 
     struct Repository *repository;
     int stop_event; // becomes readable when `stopping` is set
     atomic_bool stopping;
-    atomic_bool broken;     // a GPU has failed for good
-    atomic_size_t accepted; // requests over HTTP that await their reply
+    atomic_bool broken;                  // a GPU has failed for good
+    atomic_size_t connections, accepted; // over HTTP; the second are requests that await their reply
 } Server;
 
 // A server with every default, which listens nowhere yet.

@@ -6,6 +6,7 @@ shift
 
 # For the server's tests. Ubuntu has no such Chromium, so the page is not tested there.
 if [[ $python == .venv/* ]]; then
+    need curl command -v curl
     need openssl command -v openssl
     if apt-cache show chromium-headless-shell &>/dev/null; then
         need chromium-headless-shell command -v chromium-headless-shell

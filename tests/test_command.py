@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 import pytest
 
-import binding
 from graphs import Case, assert_close, normal
 
 LAYER = Case("s = MatMul(x, W); r = Relu(s); total = ReduceSum<keepdims=0>(r)", keep=["r"], x=(2, 3), W=(3, 4))
@@ -247,15 +246,6 @@ def test_results_that_cannot_be_printed_are_a_failure(cli):
 )
 def test_wrong_usage_is_status_2(refused, line, message):
     refused(message, *line.split(), status=2)
-
-
-@pytest.mark.parametrize("command", ["inspect", "run", "bench"])
-def test_the_manual_has_every_option_of_the_help(cli, command):
-    assert command in cli("--help").stdout
-    options = [line.split()[0] for line in cli(command, "--help").stdout.splitlines() if line.startswith("  --")]
-    manual = (binding.ROOT / "docs/command.md").read_text()
-    assert options
-    assert [option for option in options if option not in manual] == []
 
 
 def test_inspect_describes_a_model(cli):

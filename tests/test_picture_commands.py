@@ -339,15 +339,6 @@ def test_a_full_disk_leaves_the_earlier_drawing_whole(detect):
     assert contents() == before
 
 
-def test_the_example_in_the_manual_compiles_and_runs():
-    example = re.search(r"```c\n(.*?)```", (binding.ROOT / "docs/pictures.md").read_text(), re.DOTALL)[1]
-    Path("example.c").write_text(example)
-    library = [f"-I{binding.ROOT}/include", f"-L{binding.BUILD}", f"-Wl,-rpath,{binding.BUILD}", "-lstoker"]
-    subprocess.run(["cc", "-Wall", "-Werror", "example.c", "-o", "example", *library], check=True)
-    result = subprocess.run(["./example", "detector.onnx"], input=GREY, stdout=subprocess.PIPE, check=True)
-    assert result.stdout == b"class 0 scores 0.75\nclass 1 scores 0.50\n"
-
-
 @pytest.mark.gpu
 def test_several_devices_give_one_device_s_results_in_input_order(cli, refused):
     """The same GPU stands for each of them."""

@@ -101,9 +101,10 @@ static bool take_timeout(const char *text, void *target) {
 }
 
 static bool take_task(const char *text, void *target) {
-    for (Task *task = target, other = TASK_DETECT; other < TASKS; other++)
-        if (strcasecmp(text, TASK_NAMES[ *task = other]) == 0) return true;
-    return false;
+    Choice choice = TASK_CHOICE;
+    NEED(take_choice(text, &choice));
+    *(Task *)target = (Task)choice.value;
+    return true;
 }
 
 bool job_set(Job *job, const char *name, const char *value, bool strict) {

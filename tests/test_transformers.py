@@ -107,6 +107,22 @@ def test_masks_of_any_size_give_the_float32_result(device, spelling):
         assert not any("file's types" in line for line in loaded.log)
 
 
+@pytest.mark.parametrize("attends", [False, True])
+def test_a_softmax_is_right_when_a_mask_is_scaled_with_the_scores(device, attends):
+    """The greatest score is a rounded product, and must cancel exactly."""
+    n = Network(5)
+    q, k, v = (n.input(2, 2, 32, 32) for _ in range(3))
+    mask = n.input(2, 1, 1, 32)
+    scores = n.node("Add", n.node("MatMul", q, keys_last(n, k)) if attends else n.input(2, 2, 32, 32), mask)
+    weights = n.node("Softmax", n.node("Mul", scores, n.real(32**-0.5)), axis=-1)
+    output = n.node("MatMul", weights, v) if attends else weights
+    model = n.serialise(output)
+    with binding.Model(model, device, "fp16") as loaded:
+        for value in (-1e12, -1e30, LOWEST):
+            n.inputs[mask][...] = np.where(np.arange(32) < [[[[20]]], [[[0]]]], 0, value)
+            np.testing.assert_allclose(loaded.run(n.inputs)[output], oracle(model, n.inputs), atol=5e-3)
+
+
 # The norms, along the last axis
 
 

@@ -134,7 +134,7 @@ struct Running {
 #pragma unroll
             for (int i = 0; i < 2 * KEY_TILES; i++) {
                 float &score = scores[0][i / 2][2 * half + i % 2];
-                total[half] += score = real_exp(score - origin);
+                total[half] += score = real_exp(op_SUB(score, origin));
             }
         }
     }

@@ -19,6 +19,10 @@ OP_FUNCTION double real_reciprocal(double x) { return 1 / x; }
     template <class T> OP_FUNCTION T op_##name(T a, [[maybe_unused]] T b) { return body; }
 REAL_OPERATIONS(DEFINE_OPERATION)
 INTEGER_OPERATIONS(DEFINE_OPERATION)
+// A product that is fused into a difference goes unrounded. A scaled score would then miss the greatest, which is
+// rounded, by enough to overflow exp().
+template <> METHOD float op_SUB(float a, float b) { return __fsub_rn(a, b); }
+template <> METHOD double op_SUB(double a, double b) { return __dsub_rn(a, b); }
 template <> METHOD float op_MIN(float a, float b) { return min_or_nan(a, b); }
 template <> METHOD float op_MAX(float a, float b) { return max_or_nan(a, b); }
 

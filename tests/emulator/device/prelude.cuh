@@ -98,6 +98,8 @@ static inline bool isfinite(double x) { return __builtin_isfinite(x); }
 static inline float __expf(float x) { return exp(x); }
 static inline float __fdividef(float a, float b) { return a / b; }
 static inline float __fadd_rn(float a, float b) { return a + b; }
+static inline float __fsub_rn(float a, float b) { return a - b; }
+static inline double __dsub_rn(double a, double b) { return a - b; }
 static inline float __fmul_rn(float a, float b) { return a * b; }
 } // namespace device_mathematics
 using namespace device_mathematics;

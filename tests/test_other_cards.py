@@ -42,3 +42,13 @@ def test_products_and_attention(cli, tmp_path, architecture, precision):
     with np.load(tmp_path / "y.npz") as found:
         for name, wanted in LAYERS.expected().items():
             assert np.linalg.norm(found[name] - wanted) < 2e-3 * np.linalg.norm(wanted), name
+
+
+def test_a_driver_for_cuda_12_is_refused_by_name_and_auto_takes_the_cpu(cli, tmp_path):
+    case = Case("Neg(x)", x=(2,))
+    onnx.save(case.model(), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", case.inputs["x"])
+    command = ["run", tmp_path / "m.onnx", "--input", f"x={tmp_path}/x.npy", "--output", tmp_path / "y.npz"]
+    for device, status in (("cuda", 1), ("auto", 0)):
+        result = cli(*command, f"--device={device}", status=status, env={"STOKER_EMULATE_VERSION": "12080"})
+        assert "it is for 12.8; install 580 or later" in result.stderr

@@ -8,6 +8,8 @@
 
 #include "base/numbers.h"
 
+enum { OLDEST_VERSION = 13000 };
+
 Driver driver;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -59,6 +61,11 @@ static Status start(void) {
     if (!library) return FAIL(STOKER_DEVICE, "no NVIDIA driver was found (%s)", dlerror());
     const char *missing = library_bind(library, COUNT_OF(symbols), symbols, &driver);
     if (missing) return FAIL(STOKER_DEVICE, "the NVIDIA driver is too old for CUDA 13: it has no %s", missing);
+    // Those of CUDA 12.8 and 12.9 have every call, but are not made for the kernels of NVRTC 13.
+    int version = 0;
+    if (driver.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < OLDEST_VERSION)
+        return FAIL(STOKER_DEVICE, "the NVIDIA driver is too old for CUDA 13: it is for %d.%d; install 580 or later",
+                    version / 1000, version % 1000 / 10);
     const CUresult result = driver.cuInit(0);
     // This is the driver's answer in a child whose parent used CUDA through another library.
     const char *hint = result == CUDA_ERROR_NOT_INITIALIZED ? "; if this is a forked child, spawn instead" : "";

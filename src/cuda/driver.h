@@ -10,6 +10,7 @@
 
 #define DRIVER_CALLS(X)                                                                                                \
     X(cuInit)                                                                                                          \
+    X(cuDriverGetVersion)                                                                                              \
     X(cuGetErrorString)                                                                                                \
     X(cuDeviceGetCount)                                                                                                \
     X(cuDeviceGet)                                                                                                     \

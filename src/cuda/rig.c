@@ -32,6 +32,8 @@ static void *make_pattern(Pool *pool, Type type) {
     return pattern;
 }
 
+// Each fill is awaited, since the next allocation may fail, and a caller's allocator must get back only idle memory.
+
 static Status fill_input(Rig *rig, Type type, char *memory, size_t bytes) {
     Pool *scratch = pool_child(rig->pool);
     size_t filled = (size_t)min64((int64_t)bytes, PATTERN_ELEMENTS * (int64_t)stoker_type_size(type));
@@ -41,14 +43,15 @@ static Status fill_input(Rig *rig, Type type, char *memory, size_t bytes) {
         const size_t more = (size_t)min64((int64_t)filled, (int64_t)(bytes - filled));
         TRY(copy_queue(rig->stream, memory + filled, memory, more));
     }
-    return STOKER_OK;
+    return CU(cuStreamSynchronize, rig->stream);
 }
 
 static Status allocate_filled(Rig *rig, size_t bytes, void **memory) {
     Held *held = card_hold(rig->pool, rig->places.store->card);
     TRY(held_allocate(held, bytes));
     *memory = held->memory;
-    return CU(cuMemsetD32Async, (CUdeviceptr)*memory, ARENA_WORD, (bytes / sizeof(int)) + 1, rig->stream);
+    TRY(CU(cuMemsetD32Async, (CUdeviceptr)*memory, ARENA_WORD, (bytes / sizeof(int)) + 1, rig->stream));
+    return CU(cuStreamSynchronize, rig->stream);
 }
 
 Status rig_create(Pool *pool, const Store *store, const Plan *plan, Rig *rig) {
@@ -77,7 +80,7 @@ Status rig_create(Pool *pool, const Store *store, const Plan *plan, Rig *rig) {
         TRY(of_sizes ? card_copy(store->card, own->memory, places->sizes, bytes)
                      : fill_input(rig, input->type, own->memory, bytes));
     }
-    return CU(cuStreamSynchronize, rig->stream);
+    return STOKER_OK;
 }
 
 // The stopwatch

@@ -1,12 +1,14 @@
 #include "cuda/stream.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 typedef struct {
     Stream stream;
     Card *card;
     CUstream own;
-    CUevent awaited;  // for stream_wait(), which may come on another thread
+    pthread_mutex_t lock; // of `awaited`: a run and its caller's other thread may both call stream_wait()
+    CUevent awaited;
     CUevent handover; // from our stream to the caller's
     CUevent done;     // after a run that was left on the caller's stream
     CUevent moments[MOMENT_COUNT];
@@ -44,7 +46,7 @@ static Status create(void *context) {
 
 Status stream_open(Pool *pool, Device *device, Stream **stream) {
     Opening opening = {pool, NEW(pool, CudaStream)};
-    opening.made->card = (Card *)device;
+    *opening.made = (CudaStream){.card = (Card *)device, .lock = PTHREAD_MUTEX_INITIALIZER};
     *stream = &opening.made->stream;
     return card_guarded((Card *)device, create, &opening);
 }
@@ -83,8 +85,11 @@ static Status follow_stream(CudaStream *stream, CUstream other) {
     TRY(is_capturing(other, &capturing));
     // Waiting would draw our own stream into the capture.
     if (capturing) return FAIL(STOKER_INVALID, "the stream is being captured: run on it, and do not wait for it");
-    TRY(CU(cuEventRecord, stream->awaited, other));
-    return CU(cuStreamWaitEvent, stream->own, stream->awaited, 0);
+    pthread_mutex_lock(&stream->lock);
+    Status status = CU(cuEventRecord, stream->awaited, other);
+    if (!status) status = CU(cuStreamWaitEvent, stream->own, stream->awaited, 0);
+    pthread_mutex_unlock(&stream->lock);
+    return status;
 }
 
 Status stream_wait(Stream *stream, void *other, bool is_event) {

@@ -64,6 +64,12 @@ CUresult cuInit(unsigned) {
     return card() ? CUDA_SUCCESS : refuse(CUDA_ERROR_NO_DEVICE, "STOKER_EMULATE_ARCH must be 75, 80, 89, 90 or 120");
 }
 
+CUresult cuDriverGetVersion(int *version) {
+    const char *wanted = getenv("STOKER_EMULATE_VERSION");
+    *version = wanted ? (int)strtol(wanted, nullptr, 10) : CUDA_VERSION;
+    return CUDA_SUCCESS;
+}
+
 // The real NVRTC asks whichever driver is loaded for its private cache, and crashes if this call is missing.
 CUresult cuGetExportTable(const void **, const CUuuid *) { return CUDA_ERROR_NOT_SUPPORTED; }
 

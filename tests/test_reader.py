@@ -75,6 +75,15 @@ def test_an_opset_out_of_range_is_named(opset):
     assert_refused(Case("Relu(x)", x=(1,), opset=opset).model(), f"opset {opset} is not", binding.UNSUPPORTED)
 
 
+@pytest.mark.parametrize("versions", [(13, 11), (11, 13), (1, 13)])
+def test_the_highest_of_several_opsets_counts(versions):
+    case = Case("Softmax(x)", x=(2, 3, 4), opset=13)  # until then it ran along all axes but the first
+    model = case.model()
+    del model.opset_import[:]
+    model.opset_import.extend(map(helper.make_opsetid, ("", "ai.onnx"), versions))
+    assert_runs(model, case)
+
+
 def test_graphs_nested_thousands_deep_are_refused_without_recursion():
     graph, is_graph = b"", b"\xa0\x01\x05"
     for _ in range(3000):

@@ -24,15 +24,16 @@ Status read_opsets(Reader *reader, Message message, int number, Table *opsets) {
         const char *domain = read_domain(reader, proto, OPSET_DOMAIN);
         const int64_t version = wire_integer(proto, OPSET_VERSION, 0);
         if (version < 0 || version > INT_MAX) return FAIL(STOKER_INVALID, "it imports opset %" PRId64, version);
-        if (!*domain && (version < OLDEST_OPSET || version > NEWEST_OPSET))
-            return FAIL(STOKER_UNSUPPORTED,
-                        "opset %" PRId64 " is not supported; convert the model to one from %d to %d", version,
-                        OLDEST_OPSET, NEWEST_OPSET);
-        const Opset opset = {domain, (int)version};
-        table_set(opsets, domain, pool_copy(reader->pool, &opset, 1, sizeof opset));
+        // Of several for one domain, the highest counts.
+        const Opset opset = {domain, (int)version}, *other = table_get(opsets, domain);
+        if (!other || other->version < version)
+            table_set(opsets, domain, pool_copy(reader->pool, &opset, 1, sizeof opset));
         if (!reader->scope) PUSH(reader->pool, reader->graph->declared.opsets, opset);
     }
-    return STOKER_OK;
+    const Opset *standard = table_get(opsets, "");
+    if (!standard || (standard->version >= OLDEST_OPSET && standard->version <= NEWEST_OPSET)) return STOKER_OK;
+    return FAIL(STOKER_UNSUPPORTED, "opset %d is not supported; convert the model to one from %d to %d",
+                standard->version, OLDEST_OPSET, NEWEST_OPSET);
 }
 
 static void read_description(Reader *reader, Message model) {

@@ -151,6 +151,37 @@ def test_a_tensor_on_another_device_is_refused(tmp_path, affine, on_gpu):
         stoker.load(saved(tmp_path, AFFINE.model()), "cpu").run({"x": on_gpu(X)})
 
 
+class Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p * 2),
+        ("flags", ctypes.c_uint64),
+        ("tensor", DLTensor),
+    )
+
+
+def test_dlpacks_flags_are_heeded_and_set(affine, on_gpu):
+    inputs, target = {"x": on_gpu(X)}, on_gpu(X)
+    managed = Versioned((1, 0), tensor=target.tensor)
+    target.__dlpack__ = lambda **_: new_capsule(ctypes.addressof(managed), b"dltensor_versioned", None)
+    affine.run(inputs, {"y": target})
+    for managed.flags, message in ((1, "is read-only"), (2, "comes only as a copy")):
+        with pytest.raises(stoker.Error, match=message):
+            affine.run(inputs, {"y": target})
+    copy = affine.run(inputs)["y"].__dlpack__(max_version=(1, 0), dl_device=(1, 0))
+    assert Versioned.from_address(capsule_pointer(copy, b"dltensor_versioned")).flags == 2
+
+
+def test_an_exchange_table_of_a_later_dlpack_is_passed_over(affine, on_gpu):
+    table, x = Versioned((2, 0)), on_gpu(X)
+
+    class Later(Producer):
+        __dlpack_c_exchange_api__ = new_capsule(ctypes.addressof(table), b"dlpack_exchange_api", None)
+
+    x.__class__ = Later
+    assert_close({"y": affine.run({"x": x})["y"].numpy()}, AFFINE.expected())
+
+
 def test_the_producer_gets_one_stream_for_every_shape(tmp_path, on_gpu):
     model = stoker.load(saved(tmp_path, Case("Neg(x)", x=(1,)).model("free")), "cuda")
     short, long = on_gpu(np.float32([1])), on_gpu(np.float32([1, 2]))

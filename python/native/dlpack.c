@@ -85,9 +85,11 @@ PyObject *native_exchange(PyObject *, PyObject *arguments) {
 bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor) {
     const DLTensor *given = tensor_in(capsule);
     if (!given) return false;
-    if (written && PyCapsule_IsValid(capsule, VERSIONED) &&
-        ((const DLManagedTensorVersioned *)PyCapsule_GetPointer(capsule, VERSIONED))->flags & DL_READ_ONLY)
-        return refuse(STOKER_INVALID, "output '%s' is read-only", tensor->name);
+    const uint64_t flags = written && PyCapsule_IsValid(capsule, VERSIONED)
+                               ? ((const DLManagedTensorVersioned *)PyCapsule_GetPointer(capsule, VERSIONED))->flags
+                               : 0;
+    if (flags & DL_READ_ONLY) return refuse(STOKER_INVALID, "output '%s' is read-only", tensor->name);
+    if (flags & DL_IS_COPIED) return refuse(STOKER_INVALID, "output '%s' comes only as a copy", tensor->name);
     if (written && !is_dense(given)) return refuse(STOKER_INVALID, "output '%s' is not contiguous", tensor->name);
     const stoker_type type = type_of(given->dtype);
     void *data = (void *)((uintptr_t)given->data + given->byte_offset);

@@ -38,7 +38,7 @@ typedef struct DLManagedTensorVersioned {
     DLTensor dl_tensor;
 } DLManagedTensorVersioned;
 
-enum { DL_READ_ONLY = 1 }; // a flag
+enum { DL_READ_ONLY = 1, DL_IS_COPIED = 2 }; // flags
 
 // In a capsule named "dlpack_exchange_api", which is a tensor type's `__dlpack_c_exchange_api__`. Its calls give 0, or
 // else raise.

@@ -61,10 +61,11 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """The data is ready on every stream. The memory is reused only once `stream` has finished with it."""
+        """The data is ready on every stream. The memory is reused only once `stream` has finished with it, so that
+        stream must outlive the consumer's tensor."""
         own = self.__dlpack_device__()
         if dl_device == (CPU, 0) and copy is not False:
-            return self.numpy().__dlpack__(max_version=max_version)
+            return self.numpy().__dlpack__(max_version=max_version, copy=True)  # which sets DLPack's flag for a copy
         if copy or dl_device not in (None, own):
             raise BufferError(f"a stoker.Tensor can be shared on {self.device}, or copied to the CPU")
         consumer = 0 if stream == NO_STREAM else stream or DEFAULT_STREAM
@@ -81,8 +82,9 @@ def borrow(tensor: Any, stream: int) -> object:
 
 def on_gpu(tensor: Any, ordinal: int, stream: int) -> tuple[object, int | None] | None:
     """The capsule of a tensor on that GPU, and the stream on which it is ready."""
-    if table := getattr(type(tensor), "__dlpack_c_exchange_api__", None):
-        return _native.exchange(table, tensor, ordinal)
+    table = getattr(type(tensor), "__dlpack_c_exchange_api__", None)
+    if table and (found := _native.exchange(table, tensor, ordinal)):
+        return found
     kind, own = tensor.__dlpack_device__()
     if kind not in (CUDA, CUDA_MANAGED) or own != ordinal:
         return None

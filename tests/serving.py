@@ -87,7 +87,7 @@ def http_bytes(path, body, **headers):
     return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n{lines}\r\n".encode() + body
 
 
-def grpc_bytes(request, method="ModelInfer"):
+def grpc_bytes(request, method="ModelInfer", compressed=False, **more):
     """All that a new connection sends for one call, with the headers as literals of HPACK."""
 
     def frame(kind, flags, stream, payload):
@@ -95,9 +95,10 @@ def grpc_bytes(request, method="ModelInfer"):
 
     headers = {":method": "POST", ":scheme": "http", ":authority": "localhost"}
     headers |= {":path": f"/inference.GRPCInferenceService/{method}", "content-type": "application/grpc"}
+    headers |= {name.replace("_", "-"): value for name, value in more.items()}
     block = b"".join(bytes([0, len(k), *k.encode(), len(v), *v.encode()]) for k, v in headers.items())
-    message = request.SerializeToString()
-    frames = frame(4, 0, 0, b"") + frame(1, 4, 1, block) + frame(0, 1, 1, struct.pack(">BI", 0, len(message)) + message)
+    message = struct.pack(">BI", compressed, request.ByteSize()) + request.SerializeToString()
+    frames = frame(4, 0, 0, b"") + frame(1, 4, 1, block) + frame(0, 1, 1, message)
     return b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frames
 
 

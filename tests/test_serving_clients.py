@@ -5,6 +5,7 @@ import base64
 import inspect
 import json
 import queue
+import socket
 
 import grpc
 import numpy as np
@@ -349,6 +350,31 @@ def test_json_as_people_write_it(server):
     assert server.call("/v2/models/add/infer", iter([body[:9].encode(), body[9:].encode()])).data == [2, 3.5, -2, 5]
     server.call("/v2/models/add/infer").assert_refused(405, "takes POST")
     server.call("/v1/models").assert_refused(404, "nothing at /v1/models")
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        ({"content_type": "text/plain"}, b"415"),
+        ({"compressed": True, "grpc_encoding": "snappy"}, b"12"),
+        ({"compressed": True}, b"13"),
+    ],
+)
+def test_grpcs_own_refusals(server, sent, status):
+    with socket.create_connection(("127.0.0.1", server.grpc_port), serving.PATIENCE) as connection:
+        connection.sendall(serving.grpc_bytes(serving.grpc_request("add", x=ONES), **sent))
+        replies, kind = connection.makefile("rb"), None
+        while kind != 1:  # HEADERS
+            head = replies.read(9)
+            kind, fields = head[3], replies.read(int.from_bytes(head[:3]))
+    assert bytes([len(status)]) + status in fields  # Huffman's code would be no shorter
+
+
+def test_replies_have_the_fields_that_their_schemas_require(server):
+    assert server.call("/v2/models/add/ready").json == {"name": "add", "ready": True}
+    statistics = server.statistics("add")
+    assert statistics["batch_stats"] == []
+    assert [statistics["inference_stats"][f"cache_{kind}"] for kind in ("hit", "miss")] == [{"count": 0, "ns": 0}] * 2
 
 
 def test_prometheus_reads_the_metrics(server):

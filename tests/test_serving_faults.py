@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
+import onnx
 import pytest
 
 import binding
@@ -72,6 +73,33 @@ def test_c1_a_graph_that_mixes_rows_runs_requests_singly_and_says_why(tmp_path, 
         reason = server.call("/v2/models/m/config").json["parameters"]["runs_singly"]["string_value"]
         assert "is not shown to keep the rows of a batch apart" in reason
         assert f"requests for m run singly, as {reason}" in server.log
+
+
+def test_a_shape_that_the_model_refuses_does_not_end_batching(tmp_path):
+    model = parse_model("(float[n, m] x) => (float[n, 4] y)", "y = Add(x, k)", "<float[4] k = {1, 2, 3, 4}>")
+    with Server(tmp_path, files={"m.onnx": model, "m.pbtxt": gate(2)}) as server:
+        for width, status in ((3, 400), (4, 200)):
+            waiting = [server.start_infer("m", x=np.ones((1, width), np.float32)) for _ in range(2)]
+            assert [wait().status for wait in waiting] == [status] * 2
+        assert runs(server, "m") == 1
+
+
+def test_memory_that_batches_keep_turns_no_request_away(tmp_path):
+    widener = parse_model("(float[n, 4] x) => (float[n, m] y)", "y = MatMul(x, w)")
+    widener.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((4, 40_000), np.float32), "w"))
+    with Server(tmp_path, "--max-memory=1", files={"m.onnx": widener, "m.pbtxt": gate(8)}) as server:
+        for _ in range(2):
+            waiting = [server.stub.ModelInfer.future(grpc_request("m", x=ONES.repeat(4, 0))) for _ in range(2)]
+            assert [future.code().name for future in waiting] == ["OK"] * 2
+
+
+def test_a_classifier_that_could_not_be_opened_is_tried_again(tmp_path):
+    labels, picture = tmp_path / "labels.txt", vision.plain_jpeg("lime", (16, 16))
+    with Server(tmp_path / "models", f"--labels={labels}", files={"m.onnx": vision.colour_classifier()}) as server:
+        for _ in range(2):
+            server.call("/v2/models/m/classify", picture).assert_refused(500, "labels.txt")
+        labels.write_text("red\ngreen\nblue\n")
+        assert server.call("/v2/models/m/classify", picture).json["classes"][0]["label"] == "green"
 
 
 def test_q1_a_flood_is_bounded_in_count_and_bytes_while_health_answers(tmp_path):

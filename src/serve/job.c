@@ -33,11 +33,15 @@ void job_receive(Job *job, const void *part, size_t size, size_t expected) {
     if (!job->failure.code && !take_part(job, part, size, expected)) buffer_free(&job->body);
 }
 
+bool can_inflate(const char *encoding, Code refusal, Failure *failure) {
+    return strcasecmp(encoding, "gzip") == 0 || strcasecmp(encoding, "deflate") == 0 ||
+           REFUSE(failure, refusal, "the encoding '%s' is not supported; gzip and deflate are", encoding);
+}
+
 bool job_inflate(Job *job, const char *encoding) {
     enum { GZIP_OR_ZLIB = 32 };
     if (!encoding || strcasecmp(encoding, "identity") == 0) return true;
-    if (strcasecmp(encoding, "gzip") != 0 && strcasecmp(encoding, "deflate") != 0)
-        return INVALID(job, "the encoding '%s' is not supported; gzip and deflate are", encoding);
+    NEED(can_inflate(encoding, CODE_INVALID, &job->failure));
     Buffer packed = job->body;
     job->body = (Buffer){};
     job->received = 0;

@@ -53,6 +53,7 @@ typedef struct Job {
 // Adds a part of the body, which will have `expected` bytes if that is not 0. Once the job has failed, parts are only
 // counted.
 void job_receive(Job *job, const void *part, size_t size, size_t expected);
+bool can_inflate(const char *encoding, Code refusal, Failure *failure);
 // Replaces a body that is compressed. `encoding` is HTTP's name of the method, or null.
 bool job_inflate(Job *job, const char *encoding);
 // Fails it.

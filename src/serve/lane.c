@@ -142,15 +142,18 @@ static void open_instance(Lane *lane) {
     for (Job *job = lane->first; job; job = job->next) job->failure = lane->failure;
     finish_all(lane->first);
     lane->first = nullptr;
+    lane->end = &lane->first;
     lane->waiting = 0;
+    lane->rows_waiting = 0;
 }
 
 static void *work(void *context) {
     Lane *lane = context;
     (void)pthread_mutex_lock(&lane->lock);
-    open_instance(lane);
     while (!lane->closing) {
-        if (!lane->first || !lane->idle_count)
+        if (lane->started < lane->worker_count)
+            open_instance(lane);
+        else if (!lane->first || !lane->idle_count)
             (void)pthread_cond_wait(&lane->work, &lane->lock);
         else if (!wait_for_more(lane))
             run_batch(lane, take_batch(lane));
@@ -171,7 +174,8 @@ Lane *lane_open(Served *served, Task task, bool warm) {
                    .work = PTHREAD_COND_INITIALIZER,
                    .opened = PTHREAD_COND_INITIALIZER,
                    .idle = (void **)cli_need(calloc(count, sizeof *lane->idle)),
-                   .end = &lane->first};
+                   .end = &lane->first,
+                   .latest_ms = INFINITY}; // the first run may have to build
     (void)pthread_mutex_lock(&lane->lock);
     int error = 0;
     while (lane->worker_count < count &&
@@ -204,6 +208,12 @@ void lane_close(Lane *lane) {
 }
 
 static bool admit(Lane *lane, Job *job, bool may_run) {
+    // A lack of memory or of a file may have passed.
+    if (has_failed(lane) && lane->worker_count && lane->failure.code != CODE_INVALID) {
+        lane->started = lane->finished = 0;
+        lane->failure = (Failure){};
+        (void)pthread_cond_broadcast(&lane->work);
+    }
     if (has_failed(lane)) return REFUSE(&job->failure, lane->failure.code, "%s", lane->failure.text);
     if (lane->waiting >= (size_t)job->server->max_queue)
         return REFUSE(&job->failure, CODE_BUSY, "the model's queue is full, with %zu requests", lane->waiting);

@@ -15,10 +15,14 @@ typedef struct {
     json_t *proven;                  // its keys are shapes
 } Instance;
 
+static void free_memory(const Instance *instance) {
+    for (size_t i = 0; i < instance->input_count + instance->output_count; i++) buffer_free(&instance->memory[i]);
+}
+
 static void close_instance(void *resource) {
     Instance *instance = resource;
     stoker_session_destroy(instance->session);
-    for (size_t i = 0; i < instance->input_count + instance->output_count; i++) buffer_free(&instance->memory[i]);
+    free_memory(instance);
     json_decref(instance->proven);
     free(instance->memory);
     free(instance->inputs);
@@ -98,7 +102,7 @@ static void describe_inputs(const Instance *instance, const Job *job, int64_t ro
     }
 }
 
-static bool is_proven(const Instance *instance, const Job *job) {
+static bool is_proven(const Instance *instance, const Job *job, Failure *doubt) {
     enum { MAX_PROOFS = 4096 };
     if (instance->served->mixes || job->input_count != instance->input_count) return false;
     describe_inputs(instance, job, min64(job->rows, instance->served->most_rows));
@@ -106,7 +110,7 @@ static bool is_proven(const Instance *instance, const Job *job) {
     for (const stoker_tensor *input = job->inputs; input < job->inputs + job->input_count; input++)
         buffer_put(&key, input->shape + 1, sizeof input->shape - sizeof *input->shape);
     bool proven = !key.failed && json_object_getn(instance->proven, key.at, key.size);
-    if (!proven && !key.failed && served_check_rows(instance->served, instance->model, instance->inputs)) {
+    if (!proven && !key.failed && served_check_rows(instance->served, instance->model, instance->inputs, doubt)) {
         if (json_object_size(instance->proven) == MAX_PROOFS) (void)json_object_clear(instance->proven);
         proven = json_object_setn_new_nocheck(instance->proven, key.at, key.size, json_true()) == 0;
     }
@@ -174,13 +178,18 @@ static bool run_rows(const Instance *instance, Job *batch, int64_t done, int64_t
     const int64_t most = instance->served->most_rows;
     int64_t rows = 0;
     for (const Job *job = batch; job; job = job->next) rows += job->rows;
-    bool ran = (batch->next || rows > most) && is_proven(instance, batch);
+    Failure doubt = {};
+    bool ran = (batch->next || rows > most) && is_proven(instance, batch, &doubt);
     for (int64_t done = 0; ran && done < rows && !(done && batch->failure.code); done += most) {
         // A job that is too large for one run is already alone.
         ran = run_rows(instance, batch, done, min64(rows - done, most), batch->next ? &(Failure){} : &batch->failure);
     }
     for (Job *job = batch; job && !ran; job = job->next)
         if (!job->failure.code) (void)run_alone(instance, job);
+    // Shapes that the model cannot run fail the proof too, and say nothing of other requests.
+    if (doubt.code && !batch->failure.code) served_stop_merging(instance->served, doubt.text);
+    // What is kept for the next batch counts against the limit, so it must never be enough to turn requests away.
+    if (buffers_held() > (size_t)instance->served->server->memory_mib * MIB / 2) free_memory(instance);
 }
 
 const LaneKind TENSOR_LANE = {open_instance, close_instance, room, joins, run};

@@ -15,7 +15,8 @@ json_t *answer_ready(const Question *question) {
 
 json_t *answer_model_ready(const Question *question) {
     Served *served = repository_find(question->server, question->name, question->version, &(Failure){});
-    json_t *answer = json_pack("{s:b}", "ready", served && can_serve(question->server));
+    json_t *answer =
+        json_pack("{s:b,s:o}", "ready", served && can_serve(question->server), "name", cli_json_text(question->name));
     served_release(served);
     return answer;
 }
@@ -114,15 +115,16 @@ static void list_statistics(const Listed *listed, void *context) {
     const Counts counts = tally_read(&listed->served->tally);
     const double *ms = counts.stage_ms;
     const uint64_t good = counts.requests;
-    json_t *times = json_pack("{s:o,s:o,s:o,s:o,s:o,s:o}", "success", duration(good, ms[STAGE_WHOLE]), "fail",
+    json_t *times = json_pack("{s:o,s:o,s:o,s:o,s:o,s:o,s:o,s:o}", "success", duration(good, ms[STAGE_WHOLE]), "fail",
                               duration(counts.failures, counts.failed_ms), "queue", duration(good, ms[STAGE_QUEUE]),
                               "compute_input", duration(good, ms[STAGE_DECODE] + ms[STAGE_COPY_IN]), "compute_infer",
-                              duration(good, ms[STAGE_EXECUTE]), "compute_output", duration(good, ms[STAGE_COPY_OUT]));
-    (void)json_array_append_new(listing->list,
-                                json_pack("{s:o,s:s,s:I,s:I,s:I,s:o}", "name", cli_json_text(listed->name), "version",
-                                          listed->served->version, "last_inference", (json_int_t)counts.latest_ms,
-                                          "inference_count", (json_int_t)counts.rows, "execution_count",
-                                          (json_int_t)counts.runs, "inference_stats", times));
+                              duration(good, ms[STAGE_EXECUTE]), "compute_output", duration(good, ms[STAGE_COPY_OUT]),
+                              "cache_hit", duration(0, 0), "cache_miss", duration(0, 0));
+    (void)json_array_append_new(
+        listing->list, json_pack("{s:o,s:s,s:I,s:I,s:I,s:o,s:[]}", "name", cli_json_text(listed->name), "version",
+                                 listed->served->version, "last_inference", (json_int_t)counts.latest_ms,
+                                 "inference_count", (json_int_t)counts.rows, "execution_count", (json_int_t)counts.runs,
+                                 "inference_stats", times, "batch_stats"));
 }
 
 static json_t *describe_statistics(const Question *question, Served *) {

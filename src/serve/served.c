@@ -68,7 +68,7 @@ static size_t usual_inputs(const Served *served, const stoker_model *model, stok
     return bytes;
 }
 
-static void stop_merging(Served *served, const char *reason) {
+void served_stop_merging(Served *served, const char *reason) {
     (void)pthread_mutex_lock(&served->lock);
     if (!served->mixes) failure_set(&served->why_mixes, CODE_INVALID, "%s", reason);
     if (!served->mixes && served->has_batch) cli_note("requests for %s run singly, as %s", served->name, reason);
@@ -76,11 +76,12 @@ static void stop_merging(Served *served, const char *reason) {
     (void)pthread_mutex_unlock(&served->lock);
 }
 
-bool served_check_rows(Served *served, const stoker_model *model, const stoker_tensor *inputs) {
+bool served_check_rows(Served *served, const stoker_model *model, const stoker_tensor *inputs, Failure *doubt) {
     size_t count;
     (void)stoker_model_inputs(model, &count);
     const stoker_status status = stoker_model_check_rows(model, inputs, count);
-    if (status == STOKER_UNSUPPORTED) stop_merging(served, stoker_last_error());
+    if (status == STOKER_OK) served->proven = true;
+    if (status == STOKER_UNSUPPORTED && !served->proven) (void)succeeded(doubt, status);
     return status == STOKER_OK;
 }
 
@@ -89,12 +90,14 @@ static void choose_batch(Served *served, const stoker_model *model, const stoker
     served->has_batch = count > 0;
     for (size_t i = 0; i < count; i++) served->has_batch &= ports[i].rank > 0 && ports[i].shape[0] < 0;
     if (!served->has_batch || !named) {
-        stop_merging(served, served->has_batch ? "max_batch_size is 0" : "an input has no free first dimension");
+        served_stop_merging(served, served->has_batch ? "max_batch_size is 0" : "an input has no free first dimension");
         return;
     }
     stoker_tensor *inputs = cli_need(calloc(count, sizeof *inputs));
     const size_t row_bytes = usual_inputs(served, model, inputs);
-    const bool proven = row_bytes && served_check_rows(served, model, inputs);
+    Failure doubt = {};
+    const bool proven = row_bytes && served_check_rows(served, model, inputs, &doubt);
+    if (doubt.code) served_stop_merging(served, doubt.text);
     free(inputs);
 
     int64_t most = served->gpu ? GPU_BATCH : CPU_BATCH;

@@ -16,12 +16,13 @@ typedef struct Served {
     size_t device_count;
     stoker_model *models[CLI_MAX_DEVICES];
     bool gpu;
-    int instances;     // on each device, for each lane
-    Task picture_task; // for a BYTES input; TASK_TENSORS if the model takes no picture
-    bool has_batch;    // every input has a free first dimension
-    int64_t most_rows; // of a run that is made of several jobs
-    atomic_bool mixes; // jobs may not share a run
-    Failure why_mixes; // is written once, before that
+    int instances;      // on each device, for each lane
+    Task picture_task;  // for a BYTES input; TASK_TENSORS if the model takes no picture
+    bool has_batch;     // every input has a free first dimension
+    int64_t most_rows;  // of a run that is made of several jobs
+    atomic_bool mixes;  // jobs may not share a run
+    Failure why_mixes;  // is written once, before that
+    atomic_bool proven; // for some shape
 
     pthread_mutex_t lock; // of the opening of lanes, and of `why_mixes`
     _Atomic(Lane *) lanes[TASKS];
@@ -45,7 +46,8 @@ Lane *served_lane(Served *served, Task task, bool warm);
 
 // For one of its devices; with `batched`, they have the range of the batch too.
 stoker_options served_options(const Served *served, size_t device, bool batched);
-// Whether jobs with inputs like these may share a run. If the model is at fault, none does from now on.
-bool served_check_rows(Served *served, const stoker_model *model, const stoker_tensor *inputs);
+// Whether jobs with inputs like these may share a run. It sets `doubt` if perhaps none may.
+bool served_check_rows(Served *served, const stoker_model *model, const stoker_tensor *inputs, Failure *doubt);
+void served_stop_merging(Served *served, const char *reason);
 // After a failure of the driver: finds out whether it is one that lasts.
 void served_check_devices(const Served *served);

@@ -10,7 +10,7 @@
 #include "serve/calls.h"
 
 enum { MAX_STREAMS = 1024, WINDOW = 16 * MIB, MAX_CALLS = 1 << 16, PREFIX = 5, SEND_AT_ONCE = 256 << 10 };
-enum { PATH, AUTHORITY, ORIGIN, AUTHORIZATION, CONTENT_TYPE, HEADERS };
+enum { PATH, AUTHORITY, ORIGIN, AUTHORIZATION, CONTENT_TYPE, ENCODING, HEADERS };
 
 typedef struct Stream {
     Streams *owner;
@@ -69,6 +69,11 @@ static const char *grpc_status(Code code) {
 
 static bool is_over(const Stream *stream) { return stream->ended && !stream->first; }
 
+static bool is_grpc(const Stream *stream) {
+    const char *type = stream->headers[CONTENT_TYPE];
+    return type && strncmp(type, "application/grpc", strlen("application/grpc")) == 0;
+}
+
 static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *to, size_t room, uint32_t *flags,
                        nghttp2_data_source *source, void *);
 
@@ -78,16 +83,19 @@ static void send_fields(Stream *stream, bool leading, bool trailing) {
     buffer_text(&message, "");
     for (const unsigned char *c = (unsigned char *)stream->failure.text; trailing && *c; c++)
         buffer_format(&message, *c < ' ' || *c > '~' || *c == '%' || (*c == ' ' && !c[1]) ? "%%%02X" : "%c", *c);
-    const nghttp2_nv fields[] = {field(":status", "200"), field("content-type", "application/grpc"),
-                                 field("grpc-status", grpc_status(stream->failure.code)),
-                                 field("grpc-message", message.failed ? "" : message.at)};
+    enum { LEADING_FIELDS = 3 };
+    // Any other client would take 200 for a success.
+    const nghttp2_nv fields[] = {
+        field(":status", is_grpc(stream) ? "200" : "415"), field("content-type", "application/grpc"),
+        field("grpc-accept-encoding", "identity,deflate,gzip"), field("grpc-status", grpc_status(stream->failure.code)),
+        field("grpc-message", message.failed ? "" : message.at)};
     const size_t status_fields = !trailing ? 0 : stream->failure.code ? 2 : 1;
     nghttp2_session *session = stream->owner->session;
     if (leading)
-        (void)nghttp2_submit_response(session, stream->id, fields, 2 + status_fields,
+        (void)nghttp2_submit_response(session, stream->id, fields, LEADING_FIELDS + status_fields,
                                       trailing ? nullptr : &(nghttp2_data_provider){{.ptr = stream}, provide});
     else
-        (void)nghttp2_submit_trailer(session, stream->id, fields + 2, status_fields);
+        (void)nghttp2_submit_trailer(session, stream->id, fields + LEADING_FIELDS, status_fields);
     buffer_free(&message);
 }
 
@@ -189,6 +197,12 @@ static void collect(Streams *streams, bool wait) {
     }
 }
 
+static bool check_encoding(const char *encoding, Failure *failure) {
+    if (!encoding || strcmp(encoding, "identity") == 0)
+        return REFUSE(failure, CODE_INTERNAL, "the message is marked as compressed, but no grpc-encoding says how");
+    return can_inflate(encoding, CODE_UNIMPLEMENTED, failure);
+}
+
 static void begin_call(Stream *stream) {
     Streams *streams = stream->owner;
     uint32_t length;
@@ -206,6 +220,7 @@ static void begin_call(Stream *stream) {
         (Call){{streams->server, .owner = stream, .done = note_done}, stream->method, .compressed = *stream->prefix};
     streams->calls++;
     job_receive(&call->job, nullptr, 0, stream->expected);
+    if (call->compressed) (void)check_encoding(stream->headers[ENCODING], &call->job.failure);
     if (stream->method->open && stream->expected) (void)INVALID(&call->job, "the request must be empty");
     if (call->job.failure.code) fail_stream(stream, call->job.failure.code, call->job.failure.text);
 }
@@ -260,7 +275,8 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name, size_t,
                      const uint8_t *value, size_t, uint8_t, void *) {
     enum { MAX_VALUE = 4096 };
-    static const char *const names[HEADERS] = {":path", ":authority", "origin", "authorization", "content-type"};
+    static const char *const names[HEADERS] = {":path",         ":authority",   "origin",
+                                               "authorization", "content-type", "grpc-encoding"};
     Stream *stream = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
     for (int i = 0; stream && i < HEADERS; i++)
         if (!stream->headers[i] && strcmp((const char *)name, names[i]) == 0)
@@ -276,8 +292,7 @@ static bool admit(Stream *stream, Failure *failure) {
     const Credentials credentials = {headers[ORIGIN] ? headers[AUTHORITY] : nullptr, headers[ORIGIN],
                                      headers[AUTHORIZATION]};
     NEED(access_check(stream->owner->server, &credentials, stream->method && stream->method->open, failure));
-    if (!headers[CONTENT_TYPE] || strncmp(headers[CONTENT_TYPE], "application/grpc", strlen("application/grpc")) != 0)
-        return REFUSE(failure, CODE_INVALID, "this port is for gRPC");
+    if (!is_grpc(stream)) return REFUSE(failure, CODE_INVALID, "this port is for gRPC");
     return stream->method || REFUSE(failure, CODE_UNIMPLEMENTED, "the method %s is not supported", path);
 }
 

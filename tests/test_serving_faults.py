@@ -1,5 +1,6 @@
 """Batching, floods, clients that leave, failing GPUs and stopping. STOKER_SOAK is the soak's number of requests."""
 
+import contextlib
 import json
 import os
 import random
@@ -230,6 +231,16 @@ def test_sigterm_finishes_what_was_accepted(tmp_path):
             with uploading:
                 uploading.sendall(data[data.index(b"{") :])
                 assert b'"data":[2,2,2,2]' in uploading.makefile("rb").read()
+
+
+def test_a_client_that_trickles_holds_little_memory_and_cannot_keep_the_server(tmp_path):
+    with Server(tmp_path, "--idle-timeout=1", files={"m.onnx": adder()}) as server, socket.socket() as slow:
+        slow.connect(("127.0.0.1", server.port))
+        slow.sendall(serving.http_bytes("/v2/models/m/infer", bytes(1 << 24))[:2000])
+        assert eventually(lambda: (held := server.metric("request_memory_bytes")) > 20_000 and held) < 100_000
+        server.process.send_signal(signal.SIGTERM)
+        with contextlib.suppress(ConnectionError):
+            eventually(lambda: slow.send(b"0") and server.process.poll() is not None)
 
 
 def test_a_soak_of_mixed_requests_has_no_wrong_reply_and_flat_memory(tmp_path):

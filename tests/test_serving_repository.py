@@ -161,6 +161,7 @@ def test_files_that_are_written_over_do_not_change_what_is_served(tmp_path):
         write_files(tmp_path, {"m.data": b""})
         eventually(lambda: reasons(server)["m", "1"])
         assert server.infer("m", x=np.ones((3, 4), np.float32)).data == [2] * 12  # a new shape reads the weights again
+        server.call("/v2/models/m/classify", b"").assert_refused(503, "have changed")
         save(2)
         reach(2)
 

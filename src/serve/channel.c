@@ -171,6 +171,6 @@ Grpc *grpc_start(Server *server, int listener) {
 
 void grpc_stop(Grpc *grpc) {
     (void)pthread_join(grpc->acceptor, nullptr);
-    await_none(&grpc->connections);
+    await_none(grpc->server, &grpc->connections);
     free_grpc(grpc);
 }

@@ -132,6 +132,12 @@ bool folder_list(const char *folder, Founds *founds) {
     return read;
 }
 
+const Found *found_named(const Founds *founds, const char *name) {
+    for (size_t i = 0; i < founds->count; i++)
+        if (strcmp(founds->at[i].name, name) == 0) return &founds->at[i];
+    return nullptr;
+}
+
 void founds_free(Founds *founds) {
     for (size_t i = 0; i < founds->count; i++) found_free(&founds->at[i]);
     free(founds->at);
@@ -196,4 +202,21 @@ Edition *folder_editions(const Found *found, const Config *config, size_t *count
     for (size_t i = 0; i < *count; i++) editions[i].stamp += shared;
     qsort(editions, *count, sizeof *editions, newest_first);
     return editions;
+}
+
+Stamp folder_stamp(const char *folder, const char *name, int64_t version) {
+    static const Config any = {};
+    Founds founds;
+    (void)folder_list(folder, &founds);
+    const Found *found = found_named(&founds, name);
+    size_t count = 0;
+    Edition *editions = found ? folder_editions(found, &any, &count) : nullptr;
+    Stamp stamp = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (editions[i].number == version) stamp = editions[i].stamp;
+        free(editions[i].path);
+    }
+    free(editions);
+    founds_free(&founds);
+    return stamp;
 }

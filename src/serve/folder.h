@@ -21,6 +21,8 @@ typedef struct {
 
 // False if the folder cannot be read.
 bool folder_list(const char *folder, Founds *founds);
+// Null if there is none.
+const Found *found_named(const Founds *founds, const char *name);
 void founds_free(Founds *founds);
 
 typedef struct {
@@ -30,5 +32,7 @@ typedef struct {
     Stamp stamp; // of its own files, and those that all versions share
 } Edition;
 
+// That of a version as it is now; 0 if it is gone.
+Stamp folder_stamp(const char *folder, const char *name, int64_t version);
 // The versions that the configuration allows, newest first. Free the list and its paths with free().
 Edition *folder_editions(const Found *found, const Config *config, size_t *count);

@@ -168,6 +168,6 @@ struct MHD_Daemon *http_start(Server *server, int listener) {
 }
 
 void http_stop(Server *server, struct MHD_Daemon *daemon) {
-    await_none(&server->accepted);
+    await_none(server, &server->accepted);
     MHD_stop_daemon(daemon);
 }

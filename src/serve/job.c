@@ -16,14 +16,16 @@ static bool check_memory(Job *job) {
 }
 
 static bool take_part(Job *job, const void *part, size_t size, size_t expected) {
-    // Health checks are smaller than the first. Room beyond the second must be earned by sending.
-    enum { ALWAYS_TAKEN = 1024, TRUSTED = 8 * MIB };
+    // Health checks are smaller than the first. Room for the rest of a body must be earned by sending.
+    enum { ALWAYS_TAKEN = 1024, CREDIT = 16 };
     const int most = job->server->body_mib;
     if (job->received > (size_t)most * MIB || expected > (size_t)most * MIB)
         return REFUSE(&job->failure, CODE_TOO_LARGE, "the request is larger than %d MiB; see --max-body", most);
     if (!size) return true;
     if (job->received > ALWAYS_TAKEN) NEED(check_memory(job));
-    if (!job->body.at) (void)buffer_reserve(&job->body, expected < TRUSTED ? expected : TRUSTED);
+    if (job->received >= job->body.room && expected >= job->received)
+        (void)buffer_reserve(&job->body,
+                             (size_t)min64((int64_t)expected, CREDIT * (int64_t)job->received) - job->body.size);
     buffer_put(&job->body, part, size);
     return !job->body.failed || job_out_of_memory(job);
 }

@@ -43,10 +43,15 @@ void lane_note_run(Job *first, const Job *end, const stoker_stats *stats, double
     }
 }
 
+static void finish(Job *job) {
+    job->server->running--;
+    job->done(job);
+}
+
 static void finish_all(Job *jobs) {
     for (Job *next; jobs; jobs = next) {
         next = jobs->next;
-        jobs->done(jobs);
+        finish(jobs);
     }
 }
 
@@ -60,7 +65,7 @@ static Job *drop_unwanted(Job *batch, double now) {
         }
         *link = job->next;
         failure_set(&job->failure, CODE_EXPIRED, "the request's timeout expired in the queue");
-        job->done(job);
+        finish(job);
     }
     return batch;
 }
@@ -217,6 +222,7 @@ static bool admit(Lane *lane, Job *job, bool may_run) {
     if (has_failed(lane)) return REFUSE(&job->failure, lane->failure.code, "%s", lane->failure.text);
     if (lane->waiting >= (size_t)job->server->max_queue)
         return REFUSE(&job->failure, CODE_BUSY, "the model's queue is full, with %zu requests", lane->waiting);
+    job->server->running++;
     if (may_run && !lane->first && lane->idle_count && !lane->served->config.delay_us && lane->latest_ms < QUICK_MS) {
         run_batch(lane, job);
         return true;

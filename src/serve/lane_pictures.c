@@ -37,6 +37,7 @@ static stoker_status warm_up(Instance *instance, int64_t most) {
 }
 
 static void *open_instance(Served *served, Task task, size_t device, bool warm, Failure *failure) {
+    if (!served_check_files(served, failure)) return nullptr;
     const Settings *settings = &served->config.settings;
     const stoker_options model = served_options(served, device, false);
     stoker_vision_options options = {sizeof options, &model, settings->labels, .top = settings->top};
@@ -47,7 +48,7 @@ static void *open_instance(Served *served, Task task, size_t device, bool warm, 
         (instance->detects ? stoker_detector_load : stoker_classifier_load)(served->path, &options, &instance->vision);
     if (!status) status = stoker_vision_set_timing(instance->vision, true);
     if (!status && warm && served->gpu) status = warm_up(instance, room(served));
-    if (succeeded(failure, status)) return instance;
+    if (succeeded(failure, status) && served_check_files(served, failure)) return instance;
     close_instance(instance);
     return nullptr;
 }

@@ -7,7 +7,8 @@
 
 #include "serve/folder.h"
 
-enum { LOOK_EVERY_MS = 1000 };
+// Between two looks. The second keeps a folder that also holds a great many pictures from taking a core.
+enum { LEAST_PAUSE_MS = 1000, PAUSE_PER_LISTING = 20 };
 
 typedef struct {
     int64_t number; // negative for a fault of the whole model
@@ -43,12 +44,6 @@ static Model *model_named(const Repository *repository, const char *name) {
     return model;
 }
 
-static const Found *found_named(const Founds *founds, const char *name) {
-    for (size_t i = 0; i < founds->count; i++)
-        if (strcmp(founds->at[i].name, name) == 0) return &founds->at[i];
-    return nullptr;
-}
-
 // Lists of versions
 
 static void add_version(Versions *versions, Version version, const char *reason) {
@@ -78,26 +73,11 @@ static const Version *version_in(Versions versions, int64_t number) {
 
 // Updating one model
 
-// Whether the files are still as they were, and so cannot have been read half old and half new.
-static bool stood_still(const Server *server, const Found *found) {
-    Founds founds;
-    (void)folder_list(server->folder, &founds);
-    const Found *now = found_named(&founds, found->name);
-    const bool still = now && now->stamp == found->stamp;
-    founds_free(&founds);
-    return still;
-}
-
 static Served *load(Server *server, const Model *model, const Found *found, const Edition *edition, Failure *failure) {
     const Version *newest = version_in(model->versions, -1);
-    const Source source = {model->name, edition->path, found->config, edition->number};
+    const Source source = {model->name, edition->path, found->config, edition->number, edition->stamp};
     Served *served = edition->path ? served_open(server, &source, newest ? newest->served : nullptr, failure) : nullptr;
     if (!edition->path) failure_set(failure, CODE_INVALID, "%s", edition->why);
-    if (served && !stood_still(server, found)) {
-        served_release(served);
-        served = nullptr;
-        failure_set(failure, CODE_UNAVAILABLE, "its files changed while they were read");
-    }
     if (!served) {
         cli_note("cannot load version %lld of %s: %s", (long long)edition->number, model->name, failure->text);
         return nullptr;
@@ -195,11 +175,13 @@ static void remove_model(Repository *repository, Model **link) {
     free(model);
 }
 
-// A change counts once two looks agree, so that a file is not read while it is copied.
-static void look(Server *server) {
+// A change counts once two looks agree, so that a file is not read while it is copied. Gives the next pause.
+static int look(Server *server) {
     Repository *repository = server->repository;
     Founds founds;
+    const double start = cli_now_ms();
     const bool readable = folder_list(server->folder, &founds);
+    const int pause = (int)max64(LEAST_PAUSE_MS, PAUSE_PER_LISTING * (int64_t)(cli_now_ms() - start));
     add_new_models(repository, &founds);
     for (Model **link = &repository->models, *model; readable && (model = *link) && !server->stopping;) {
         const Found *found = found_named(&founds, model->name);
@@ -214,20 +196,22 @@ static void look(Server *server) {
         link = &model->next;
     }
     founds_free(&founds);
+    return pause;
 }
 
 static void *watch(void *context) {
     Server *server = context;
     Repository *repository = server->repository;
+    int pause;
     do {
         (void)pthread_mutex_lock(&repository->updating);
-        look(server);
+        pause = look(server);
         if (!atomic_exchange(&repository->loaded, true) && !server->stopping)
             cli_note("%s", !repository->models           ? "ready, but the folder has no models yet"
                            : repository_is_ready(server) ? "ready"
                                                          : "not ready, as no model could be loaded");
         (void)pthread_mutex_unlock(&repository->updating);
-    } while (poll(&(struct pollfd){server->stop_event, POLLIN}, 1, LOOK_EVERY_MS) <= 0);
+    } while (poll(&(struct pollfd){server->stop_event, POLLIN}, 1, pause) <= 0);
     return nullptr;
 }
 

@@ -24,6 +24,12 @@ stoker_options served_options(const Served *served, size_t device, bool batched)
     return options;
 }
 
+bool served_check_files(const Served *served, Failure *failure) {
+    return folder_stamp(served->server->folder, served->name, strtoll(served->version, nullptr, 10)) == served->stamp ||
+           REFUSE(failure, CODE_UNAVAILABLE, "the files of version %s have changed since it began to load",
+                  served->version);
+}
+
 // Dimensions
 
 static const stoker_dim *find_dim(const stoker_dim *dims, size_t count, const char *name) {
@@ -186,12 +192,14 @@ Served *served_open(Server *server, const Source *source, Served *earlier, Failu
                        cli_need(strdup(source->name)),
                        cli_need(strdup(source->path)),
                        .device_count = server->arguments->device_count ? server->arguments->device_count : 1,
+                       .stamp = source->stamp,
                        .most_rows = 1,
                        .lock = PTHREAD_MUTEX_INITIALIZER,
                        .tally = {PTHREAD_MUTEX_INITIALIZER},
                        .references = 1};
     (void)snprintf(served->version, sizeof served->version, "%lld", (long long)source->version);
-    if (load(served, source, earlier, failure)) return served;
+    // They may have been read half old and half new.
+    if (load(served, source, earlier, failure) && served_check_files(served, failure)) return served;
     served_release(served);
     return nullptr;
 }

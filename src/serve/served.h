@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/npy.h"
-#include "serve/config.h"
+#include "serve/folder.h"
 #include "serve/lane.h"
 #include "serve/tally.h"
 
@@ -10,6 +10,7 @@ typedef struct Served {
     Server *server;
     char *name, *path;
     char version[24];
+    Stamp stamp; // of the files that it was loaded from
     Config config;
     stoker_dim dims[3 * CLI_MAX_DIMS];
     size_t dim_count, named_dim_count; // those that the user did not name follow those that they did
@@ -34,6 +35,7 @@ typedef struct Served {
 typedef struct {
     const char *name, *path, *config;
     int64_t version;
+    Stamp stamp;
 } Source;
 
 // Null after a failure. It is ready for all that `earlier`, which may be null, has been asked for.
@@ -44,6 +46,8 @@ void served_release(Served *served);
 // Opens the lane if need be.
 Lane *served_lane(Served *served, Task task, bool warm);
 
+// Fails unless its files are still those that it was loaded from.
+bool served_check_files(const Served *served, Failure *failure);
 // For one of its devices; with `batched`, they have the range of the batch too.
 stoker_options served_options(const Served *served, size_t device, bool batched);
 // Whether jobs with inputs like these may share a run. It sets `doubt` if perhaps none may.

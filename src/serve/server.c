@@ -31,8 +31,13 @@ bool succeeded(Failure *failure, stoker_status status) {
     return status == STOKER_OK || REFUSE(failure, code_of(status), "%s", stoker_last_error());
 }
 
-void await_none(const atomic_size_t *count) {
-    while (*count) (void)usleep(1000);
+void await_none(const Server *server, const atomic_size_t *count) {
+    for (double busy = cli_now_ms(); *count; (void)usleep(1000)) {
+        if (server->running) busy = cli_now_ms();
+        if (cli_now_ms() - busy < server->idle_seconds * 1e3) continue;
+        cli_note("leaving the clients that are still sending or not reading");
+        _exit(EXIT_SUCCESS);
+    }
 }
 
 Server server_default(const CliArguments *arguments) {

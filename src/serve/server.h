@@ -94,6 +94,7 @@ typedef struct {
     int stop_event; // becomes readable when `stopping` is set
     atomic_bool stopping;
     atomic_bool broken;                  // a GPU has failed for good
+    atomic_size_t running;               // jobs in all lanes
     atomic_size_t connections, accepted; // over HTTP; the second are requests that await their reply
 } Server;
 
@@ -101,8 +102,9 @@ typedef struct {
 Server server_default(const CliArguments *arguments);
 // Serves until SIGTERM or SIGINT, and gives an exit status.
 int server_run(Server *server);
-// While it stops: waits until a count has come down to 0.
-void await_none(const atomic_size_t *count);
+// While it stops: waits until a count of clients has come down to 0. Once no job is left to run they get the idle time,
+// and then the process ends.
+void await_none(const Server *server, const atomic_size_t *count);
 
 // access.c
 

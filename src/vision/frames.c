@@ -1,5 +1,6 @@
 // Frames that the caller has decoded. Those that the device can reach are read where they lie, and others are copied.
 #include "cuda/pointers.h"
+#include "session/session.h"
 #include "vision/vision.h"
 
 static_assert(+FORMAT_RGB == STOKER_FORMAT_RGB && +FORMAT_BGR == STOKER_FORMAT_BGR &&
@@ -71,8 +72,9 @@ static Status copy_frame(Device *device, const stoker_frame *given, Frame *frame
     return STOKER_OK;
 }
 
-Status frames_bring(stoker_vision *vision, const stoker_frame *frames, Wave *wave) {
+Status frames_bring(stoker_vision *vision, const stoker_frame *frames, size_t count, Wave *wave) {
     size_t bytes = 0;
+    bool may_be_foreign = wave->count < count;
     for (size_t place = wave->start; place < wave->start + wave->count; place++) {
         const stoker_frame *given = &frames[place];
         Subject subject = {.size = {given->width, given->height}, .place = place};
@@ -84,7 +86,11 @@ Status frames_bring(stoker_vision *vision, const stoker_frame *frames, Wave *wav
         else
             result_fail(vision, place, status, stoker_last_error());
         if (!status && subject.copied) bytes += plane_bytes(plane_of(given, 0)) + plane_bytes(plane_of(given, 1));
+        may_be_foreign |= subject.copied && given->memory == STOKER_GPU;
     }
+    // A frame of another GPU or context is copied outside the session's stream, which is what waits for its producer.
+    if (may_be_foreign && !wave->start && vision->assembly.gpu)
+        TRY(vision->device->executor->catch_up(vision->session->stream));
     TRY(device_scratch_reserve(vision->device, &wave->copies, bytes));
     unsigned char *room = wave->copies.at;
     for (Subject *subject = wave->subjects; subject < wave->subjects + wave->subject_count; subject++)

@@ -78,7 +78,7 @@ size_t inference_prepare(stoker_vision *vision, size_t count);
 Status inference_run(stoker_vision *vision, const Wave *wave);
 
 // frames.c: checks the frames of a wave, and lists them as its subjects.
-Status frames_bring(stoker_vision *vision, const stoker_frame *frames, Wave *wave);
+Status frames_bring(stoker_vision *vision, const stoker_frame *frames, size_t count, Wave *wave);
 
 // results.c
 

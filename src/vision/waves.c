@@ -57,7 +57,7 @@ static Status bring(const Call *call, Wave *wave) {
     wave->subject_count = 0;
     wave->ready = nullptr;
     wave->decoding = false;
-    if (!call->files) return frames_bring(call->vision, call->frames, wave);
+    if (!call->files) return frames_bring(call->vision, call->frames, call->count, wave);
     TRY(batch_start(wave->files, call->files + wave->start, wave->count));
     wave->decoding = true;
     wave->ready = batch_stream(wave->files);

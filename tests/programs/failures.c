@@ -162,7 +162,8 @@ static long things_held(void) {
     while (descriptors && readdir(descriptors)) count++;
     if (descriptors) (void)closedir(descriptors);
     FILE *mappings = fopen("/proc/self/maps", "re");
-    for (char line[PATH_MAX]; mappings && fgets(line, sizeof line, mappings);) count += strchr(line, '/') != nullptr;
+    for (char line[PATH_MAX]; mappings && fgets(line, sizeof line, mappings);)
+        count += strchr(line, '/') && !strstr(line, ".so"); // a library stays once a round has needed it
     if (mappings) (void)fclose(mappings);
     return count;
 }

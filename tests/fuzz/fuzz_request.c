@@ -1,5 +1,6 @@
 // The server's requests, from their bytes to their replies, with real models behind them. The first byte picks the
 // protocol: a body over HTTP, a message of gRPC, or all that a client of gRPC sends on a connection.
+#include <libgen.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -11,11 +12,11 @@
 
 static Server server;
 
-// seeds.py writes the models beside the corpus, which is the last argument.
-int LLVMFuzzerInitialize(const int *argc, char ***argv) { // NOLINT(misc-use-internal-linkage)
+// seeds.py writes the models beside the corpora.
+int LLVMFuzzerInitialize(int *, char ***argv) { // NOLINT(misc-use-internal-linkage)
     static CliArguments arguments = {.model = {sizeof(stoker_options), "cpu", .threads = 1}};
     server = server_default(&arguments);
-    server.folder = path_join((*argv)[*argc - 1], "../request-models");
+    server.folder = path_join(dirname(strdupa(**argv)), "../corpus/request-models");
     server.body_mib = 1;
     repository_open(&server);
     for (const char *name = "abc"; *name; name++) assert(repository_load(&server, (char[]){*name, 0}, &(Failure){}));
@@ -48,7 +49,8 @@ static void by_message(const char *method, int wake, Bytes message) {
     Call call = {{&server, .done = note_done, .owner = &wake}, method_find(method)};
     job_receive(&call.job, message.at, message.size, message.size);
     call_start(&call, true);
-    (void)eventfd_read(wake, &(eventfd_t){});
+    while (eventfd_read(wake, &(eventfd_t){}) != 0) {
+    } // libFuzzer's timer interrupts it
     Buffer out = {};
     call_finish(&call, &out);
     assert(out.size || call.job.failure.code);

@@ -300,7 +300,9 @@ def entries(cache):
     return {path: path.stat().st_ino for path in cache.glob("*/*")}
 
 
-def test_a_warm_cache_compiles_and_times_nothing_and_gives_the_same_bytes(cache, build, network):
+def test_a_warm_cache_compiles_and_times_nothing_and_gives_the_same_bytes(cache, build):
+    text = SMALL if binding.EMULATED else NETWORK  # whose candidates would take the emulator a minute
+    network = make_model(text)
     cold, tasks = build(network)
     assert set(tasks) == {"compiling kernels", "tuning kernels"}
     written = entries(cache)
@@ -309,7 +311,7 @@ def test_a_warm_cache_compiles_and_times_nothing_and_gives_the_same_bytes(cache,
     np.testing.assert_equal(warm, cold)
     assert entries(cache) == written
     # Kernels and choices depend on shapes, not on weights.
-    assert build(make_model(NETWORK, seed=1))[1] == {}
+    assert build(make_model(text, seed=1))[1] == {}
 
 
 def test_damaged_entries_are_made_again(cache, build):

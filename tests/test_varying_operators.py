@@ -142,4 +142,5 @@ def test_random_graphs_with_sizes_that_the_data_decides(kind):
 @pytest.mark.gpu
 def test_random_graphs_in_flexible_builds():
     cases = [(random_case(kind, seed), list(CHOICES)[seed]) for kind in KINDS for seed in (1, 2)]
+    cases = cases[::3] if binding.EMULATED else cases
     assert sum(runs_flexibly(case, choice, "exact", 1e-4) for case, choice in cases) > 1

@@ -3,6 +3,7 @@
 // Names come from other people's files, so no control character of theirs reaches the terminal.
 #include <locale.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -14,7 +15,7 @@
 
 #include <math.h>
 
-static bool bar_showing; // under the lock of stderr
+static atomic_bool bar_showing; // under the lock of stderr, which ThreadSanitizer does not see
 
 void *cli_need(void *memory) {
     if (memory) return memory;

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
 #include "pictures.h"
 
 const char *const JPEG_ENDINGS[] = {".jpg", ".jpeg", ".jpe", ".jfif", nullptr};
@@ -124,8 +125,8 @@ static void search_path(Search *search, const char *path) {
 
 // Blanks or quotes around a path, and the backslashes of Windows, belong to it only if a file has them.
 static void search_row(Search *search, char *row) {
-    static const char mark[] = "\xEF\xBB\xBF", blanks[] = " \t";
-    if (strncmp(row, mark, strlen(mark)) == 0) row += strlen(mark);
+    static const char blanks[] = " \t";
+    row += bom_bytes(row, strnlen(row, PATH_MAX));
     char *start = row + strspn(row, blanks), *end = row + strlen(row);
     while (end > start && strchr(blanks, end[-1])) end--;
     if (end - start >= 2 && *start == '"' && end[-1] == '"') start++, end--;

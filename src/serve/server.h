@@ -10,6 +10,7 @@
 
 #include "base/files.h"
 #include "base/numbers.h"
+#include "base/utf8.h"
 #include "cli/buffer.h"
 #include "cli/preparation.h"
 
@@ -75,7 +76,8 @@ enum { MIB = 1 << 20 };
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 
 static inline Bytes without_bom(Bytes text) {
-    return text.size >= 3 && memcmp(text.at, "\xEF\xBB\xBF", 3) == 0 ? (Bytes){text.at + 3, text.size - 3} : text;
+    const size_t mark = bom_bytes(text.at, text.size);
+    return (Bytes){text.at + mark, text.size - mark};
 }
 
 typedef struct {

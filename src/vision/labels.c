@@ -74,7 +74,6 @@ static const char *unquoted(Pool *pool, const char *name) {
 }
 
 Status labels_read(Pool *pool, const char *path, size_t classes, Labels *labels) {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
     Bytes file;
     TRY(file_map(pool, path, &file));
     if (file.size > MAX_FILE_BYTES)
@@ -82,7 +81,7 @@ Status labels_read(Pool *pool, const char *path, size_t classes, Labels *labels)
     if (!is_utf8_text((const char *)file.at, file.size))
         return FAIL(STOKER_INVALID, "the label file '%s' is not UTF-8 text; save it as UTF-8", path);
     char *text = memcpy(NEW_ARRAY(pool, char, file.size + 1), file.at, file.size);
-    if (strncmp(text, byte_order_mark, strlen(byte_order_mark)) == 0) text += strlen(byte_order_mark);
+    text += bom_bytes(text, file.size);
     // An empty row holds the place of a class only if the count shows that it must.
     const Labels rows = split_rows(pool, text), named = without_empty_rows(pool, rows);
     if (!named.count) return FAIL(STOKER_INVALID, "the label file '%s' has no names", path);

@@ -23,7 +23,7 @@ static Status add_property(Pool *pool, PlanFile *file, const char *key, const js
     const char *text = json_string_value(value);
     if (!text) {
         char *written = json_dumps(value, JSON_ENCODE_ANY);
-        if (!written) return FAIL(STOKER_NO_MEMORY, "out of host memory");
+        if (!written) return no_host_memory();
         pool_defer(pool, free, written);
         text = written;
     }

@@ -173,8 +173,15 @@ STOKER_API const stoker_port *stoker_model_inputs(const stoker_model *model, siz
 STOKER_API const stoker_port *stoker_model_outputs(const stoker_model *model, size_t *count);
 /* The ranges that are in force: those of the options and of an engine file. */
 STOKER_API const stoker_dim *stoker_model_dims(const stoker_model *model, size_t *count);
+/* Gives ranges to dimensions that are still free, as `dims` does at a load, but even one with a single value stays
+ * free. The model must have no session or build yet, and no other thread may be using it. */
+STOKER_API stoker_status stoker_model_set_dims(stoker_model *model, const stoker_dim *dims, size_t count);
 /* The value of one of the file's metadata properties, or NULL. */
 STOKER_API const char *stoker_model_metadata(const stoker_model *model, const char *key);
+/* The UTF-8 names of so many classes: a label file's, which must have as many, or with no `path` the model's own.
+ * `*names` is NULL if the model does not have as many. It is one block, to be freed with free(). */
+STOKER_API stoker_status stoker_model_labels(const stoker_model *model, const char *path, size_t classes,
+                                             const char ***names);
 /* "cpu" or "cuda:N". `*detail`, if asked for, names the card, or says why "auto" took the CPU. */
 STOKER_API const char *stoker_model_device(const stoker_model *model, const char **detail);
 
@@ -232,6 +239,9 @@ STOKER_API stoker_status stoker_session_set_outputs(stoker_session *session, con
  * data, the shape is its upper bound. */
 STOKER_API stoker_status stoker_session_prepare(stoker_session *session, const stoker_tensor *inputs,
                                                 size_t input_count, stoker_tensor *outputs, size_t output_count);
+
+/* Whether a run on these inputs would start at once, with nothing to build or allocate; 0 too if they are wrong. */
+STOKER_API int stoker_session_is_ready(stoker_session *session, const stoker_tensor *inputs, size_t input_count);
 
 /* Runs the model and waits for it. Inputs go by name, in any order. `outputs` has one tensor for each of the session's
  * outputs, with `memory`, `data` and `bytes` set; the call sets the rest. Work on GPU tensors must have finished, or be
@@ -371,6 +381,8 @@ typedef struct stoker_image {
 /* Decodes a JPEG, PNG or WebP file's bytes on the host and turns the picture upright by its EXIF orientation. A cut or
  * damaged file is an error. Free `image->pixels` with free(). */
 STOKER_API stoker_status stoker_image_decode(const void *file, size_t bytes, stoker_image *image);
+/* The same from the file's header alone: it sets the size, and no pixels. */
+STOKER_API stoker_status stoker_image_measure(const void *file, size_t bytes, stoker_image *image);
 
 /* The bytes of a JPEG, PNG or WebP file, in host memory. */
 typedef struct stoker_picture {
@@ -511,6 +523,8 @@ typedef struct stoker_result {
  * many and as large pictures and results, a run allocates nothing but what the host's decoders do. */
 STOKER_API stoker_status stoker_vision_run(stoker_vision *vision, const stoker_picture *pictures, size_t count,
                                            stoker_result *results);
+/* Frees the memory of decoded pictures, which otherwise stays as large as the largest call needed. */
+STOKER_API void stoker_vision_trim(stoker_vision *vision);
 
 typedef enum stoker_format {
     STOKER_FORMAT_RGB = 1,

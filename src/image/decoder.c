@@ -58,17 +58,22 @@ void batch_free(const Batch *batch, Scratch *memory) {
     device_scratch_free(batch->decoder->device, memory);
 }
 
-static void close_batch(void *resource) {
-    Batch *batch = resource;
+void batch_trim(Batch *batch) {
     if (batch->queued) (void)catch_up(batch);
     batch_free(batch, &batch->memory);
+    for (Desk *desk = batch->desks; desk < batch->desks + MAX_WORKERS; desk++) {
+        free(desk->stored.at);
+        free(desk->upright.at);
+        *desk = (Desk){};
+    }
+}
+
+static void close_batch(void *resource) {
+    Batch *batch = resource;
+    batch_trim(batch);
     free(batch->items.at);
     free(batch->for_gpu.at);
     free(batch->for_host.at);
-    for (int i = 0; i < MAX_WORKERS; i++) {
-        free(batch->desks[i].stored.at);
-        free(batch->desks[i].upright.at);
-    }
 }
 
 Status batch_open(Pool *pool, Decoder *decoder, Batch **batch) {

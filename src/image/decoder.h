@@ -43,3 +43,5 @@ Status batch_wait(Batch *batch, void *stream);
 void batch_trade(Batch *batch, Scratch *memory);
 // Frees such an allocation, after what the batch waits for. Any thread may call it.
 void batch_free(const Batch *batch, Scratch *memory);
+// Frees the memory of a finished batch's pixels, so its rasters end here.
+void batch_trim(Batch *batch);

@@ -78,6 +78,14 @@ Status picture_decode(stoker_picture file, const PictureHeader *header, Scratch 
     return STOKER_OK;
 }
 
+stoker_status stoker_image_measure(const void *file, size_t bytes, stoker_image *image) {
+    *image = (stoker_image){};
+    PictureHeader header;
+    TRY(picture_describe((stoker_picture){file, bytes}, &header));
+    *image = (stoker_image){upright_size(&header, AXIS_X), upright_size(&header, AXIS_Y)};
+    return STOKER_OK;
+}
+
 stoker_status stoker_image_decode(const void *file, size_t bytes, stoker_image *image) {
     *image = (stoker_image){};
     const stoker_picture picture = {file, bytes};

@@ -52,21 +52,20 @@ static Status apply_options(Pool *pool, const stoker_options *options, Engine *e
     return STOKER_OK;
 }
 
-static Status read_ranges(stoker_model *model, const Graph *graph) {
+static Status read_ranges(const Graph *graph, Dims dims, Table *ranges) {
     Table symbols = {graph->pool, true};
     FOR_EACH (input, graph->inputs)
         for (int i = 0; i < (*input)->rank; i++)
             if ((*input)->dims[i]->op == EX_SYMBOL) table_set(&symbols, (*input)->dims[i]->name, (*input)->dims[i]);
 
-    FOR_EACH (range, model->engine->dims) {
+    FOR_EACH (range, dims) {
         if (!table_get(&symbols, range->name)) return no_such_dim(graph, range->name);
-        if (table_get(&model->ranges, range->name))
-            return FAIL(STOKER_INVALID, "dimension '%s' is given twice", range->name);
+        if (table_get(ranges, range->name)) return FAIL(STOKER_INVALID, "dimension '%s' is given twice", range->name);
         if (range->min < 0 || range->min > range->opt || range->opt > range->max)
             return FAIL(STOKER_INVALID,
                         "dimension '%s' is %" PRId64 ":%" PRId64 ":%" PRId64 "; expected 0 <= min <= opt <= max",
                         range->name, range->min, range->opt, range->max);
-        table_set(&model->ranges, range->name, range);
+        table_set(ranges, range->name, range);
     }
     return STOKER_OK;
 }
@@ -84,7 +83,7 @@ static void fix_dims(const stoker_model *model, Graph *graph) {
 
 static Status prepare_graph(const Load *load, Graph *graph) {
     if (!load->edit) {
-        TRY(read_ranges(load->model, graph));
+        TRY(read_ranges(graph, load->model->engine->dims, &load->model->ranges));
         fix_dims(load->model, graph);
     }
     if (load->model->opaque) return opaque_prepare(load->model, graph);
@@ -220,6 +219,27 @@ const stoker_port *stoker_model_outputs(const stoker_model *model, size_t *count
 const stoker_dim *stoker_model_dims(const stoker_model *model, size_t *count) {
     if (count) *count = model->engine->dims.count;
     return model->engine->dims.at;
+}
+
+// The model changes only once nothing can fail.
+static Status set_dims(void *context) {
+    const Load *load = context;
+    stoker_model *model = load->model;
+    Engine *engine = pool_copy(model->pool, model->engine, 1, sizeof *engine);
+    TRY(apply_options(model->pool, &load->options, engine));
+    Table ranges = {model->pool, true};
+    TRY(read_ranges(model->graph, (Dims){engine->dims.at, load->options.dim_count}, &ranges));
+    FOR_EACH (range, engine->dims) table_set(&ranges, range->name, range);
+    model->engine = engine;
+    model->ranges = ranges;
+    return STOKER_OK;
+}
+
+stoker_status stoker_model_set_dims(stoker_model *model, const stoker_dim *dims, size_t count) {
+    if (!model || (count && !dims)) return missing_argument(__func__);
+    if (model->references > 1 || model->builds)
+        return FAIL(STOKER_INVALID, "the ranges cannot change once the model has a session or a build");
+    return guarded(set_dims, &(Load){.options = {.dims = dims, .dim_count = count}, .model = model});
 }
 
 const char *stoker_model_metadata(const stoker_model *model, const char *key) {

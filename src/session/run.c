@@ -34,6 +34,14 @@ Status stoker_session_prepare(stoker_session *session, const stoker_tensor *inpu
     return STOKER_OK;
 }
 
+int stoker_session_is_ready(stoker_session *session, const stoker_tensor *inputs, size_t input_count) {
+    return session && (inputs || !input_count) &&
+           !inputs_read(session->model, inputs, input_count, session->inputs, session->shapes) &&
+           !contents_read(session->model, session->inputs, session->shapes, session->stream, false,
+                          session->contents) &&
+           slots_serve(session);
+}
+
 static bool any_on_host(const Binding *bindings, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (bindings[i].bytes && bindings[i].memory == STOKER_HOST) return true;

@@ -41,6 +41,8 @@ struct stoker_session {
 // What a slot's runner is started and finished by.
 static inline const Executor *slot_executor(const Slot *slot) { return slot->build->program->device->executor; }
 
+// Whether slots_choose() would find one that is open.
+bool slots_serve(const stoker_session *session);
 // Brings a slot for the session's demand to the front.
 Status slots_choose(stoker_session *session, bool captured);
 // Closes the slots that are of no more use: with `all` every one, and else those of another precision.

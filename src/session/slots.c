@@ -114,6 +114,12 @@ static bool can_take_over(const stoker_session *session, const Slot *slot, bool 
            build_serves(slot->build, demand, session->sizes);
 }
 
+bool slots_serve(const stoker_session *session) {
+    const Slot *slot = session->slots;
+    while (slot && !can_take_over(session, slot, false)) slot = slot->next;
+    return slot;
+}
+
 Status slots_choose(stoker_session *session, bool captured) {
     for (Slot **link = &session->slots; *link; link = &(*link)->next) {
         Slot *slot = *link;

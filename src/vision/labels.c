@@ -128,3 +128,36 @@ Labels labels_from_metadata(Pool *pool, const char *text) {
     } while (*cursor == ',');
     return labels;
 }
+
+typedef struct {
+    const stoker_model *model;
+    const char *path;
+    size_t classes;
+    const char ***names;
+} Naming;
+
+static Status name_classes(Pool *pool, void *context) {
+    const Naming *naming = context;
+    Labels labels;
+    if (naming->path)
+        TRY(labels_read(pool, naming->path, naming->classes, &labels));
+    else
+        labels = labels_from_metadata(pool, stoker_model_metadata(naming->model, "names"));
+    if (!labels.count || labels.count != naming->classes) return STOKER_OK;
+    size_t bytes = 0;
+    for (size_t i = 0; i < labels.count; i++) bytes += sizeof *labels.at + strlen(labels.at[i]) + 1;
+    const char **names = *naming->names = (const char **)malloc(bytes);
+    if (!names) return no_host_memory();
+    char *text = (char *)(names + labels.count);
+    for (size_t i = 0; i < labels.count; i++) {
+        names[i] = text;
+        text = stpcpy(text, labels.at[i]) + 1;
+    }
+    return STOKER_OK;
+}
+
+stoker_status stoker_model_labels(const stoker_model *model, const char *path, size_t classes, const char ***names) {
+    if (names) *names = nullptr;
+    if (!model || !names) return FAIL(STOKER_INVALID, "labels were asked for with a null");
+    return classes ? with_scratch(name_classes, &(Naming){model, path, classes, names}) : STOKER_OK;
+}

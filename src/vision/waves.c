@@ -151,3 +151,7 @@ stoker_status stoker_vision_run_frames(stoker_vision *vision, const stoker_frame
                                        stoker_result *results) {
     return run(&(Call){vision, .frames = frames, .count = count}, results);
 }
+
+void stoker_vision_trim(stoker_vision *vision) {
+    for (int i = 0; vision && i < 2; i++) batch_trim(vision->waves[i].files);
+}

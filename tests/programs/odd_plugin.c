@@ -80,10 +80,21 @@ static const char *set_up_crash(stoker_node *node) {
                          (void **)node->state);
 }
 
+// Stall is Bump, but if its attribute names a pipe, it is not set up until a writer has come and gone.
+static const char *stall(stoker_node *node) {
+    FILE *pipe = fopen(node->attributes[0].text, "r");
+    if (pipe) {
+        (void)getc(pipe);
+        (void)fclose(pipe);
+    }
+    return set_up(node);
+}
+
 static const stoker_operator operators[] = {
     {"odd", "Bump", same_shape, set_up, tear_down, launch, .compute = compute},
     {"odd", "Unlike", same_shape, set_up, tear_down, launch, .compute = spoil},
     {"odd", "Crash", same_shape, set_up_crash, tear_down, launch},
+    {"odd", "Stall", same_shape, stall, tear_down, launch, .compute = compute},
     {"odd", "NoShape", refuse},
     {"odd", "Shapeless", idle},
     {"odd", "NoSetUp", same_shape, refuse, tear_down, launch, .compute = compute},

@@ -162,6 +162,19 @@ result = sorted([int(row["id"]), row["y"].tolist(), str(row["where"])] for row i
     assert rows == [[i, [i, 1], "cuda:0 of [0]"] for i in range(5)]
 
 
+def test_an_output_that_is_not_a_row_for_each_row_ends_the_job(job):
+    onnx.save(make_model([("ReduceMax", ["x"], "y", {"axes": [0]})], ("batch", 2)), "most.onnx")
+    error = job("""
+stoker.ray.start(num_gpus=0)
+rows = ray.data.from_numpy(numpy.ones((5, 2), "f")).rename_columns({"data": "x"})
+try:
+    result = str(stoker.ray.run("most.onnx", rows).take_all())
+except Exception as error:
+    result = str(error)
+""")
+    assert "the output 'y' has the shape (1, 2) for 5 rows" in error
+
+
 def test_mistakes_end_the_job_with_their_cause(job):
     save_detector()
     Path("a.jpg").write_bytes(plain_jpeg("red"))

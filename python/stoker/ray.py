@@ -73,6 +73,10 @@ class TensorWorker:
         rest = {name: column for name, column in batch.items() if name not in names}
         outputs = self.model.run({name: batch[name] for name in names if name in batch})
         refuse_overlap(rest, outputs)
+        rows = len(next(iter(batch.values())))
+        for name, output in outputs.items():
+            if output.shape[:1] != (rows,):
+                raise Error(f"the output {name!r} has the shape {output.shape} for {rows} rows; it needs one for each")
         return {**rest, **outputs}
 
 

@@ -16,16 +16,12 @@ spec:
     - name: kserve-container
       image: stoker:0.1.0 # put your registry in front
       # KServe sends requests to 8080 unless an InferenceService names another port.
-      args: [serve, /mnt/models, --host, 0.0.0.0, --port, "8080", --grpc-port, "9000"]
+      args: [serve, /mnt/models, --host, 0.0.0.0, --port, "8080", --grpc-port, "9000", --strict-readiness]
       env:
         - name: STOKER_TOKEN
           valueFrom:
             secretKeyRef: { name: stoker, key: token }
-      # Ten minutes to load the models and build their kernels.
-      startupProbe:
-        httpGet: { path: /v2/health/live, port: 8080 }
-        periodSeconds: 2
-        failureThreshold: 300
+      # It is live while it builds its kernels, so it needs no startupProbe.
       readinessProbe:
         httpGet: { path: /v2/health/ready, port: 8080 }
       livenessProbe:

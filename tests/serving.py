@@ -19,6 +19,7 @@ from tritonclient.utils import np_to_triton_dtype
 
 import binding
 
+ODD_PLUGIN = f"--plugin={binding.BUILD / 'programs/odd_plugin.so'}"
 PATIENCE = 300  # seconds; only a test that fails waits so long
 
 
@@ -66,6 +67,11 @@ def gate(rows):
     return f"max_batch_size: {rows} dynamic_batching {{ max_queue_delay_microseconds: {PATIENCE}000000 }}"
 
 
+def stalling(pipe):
+    """A model of odd_plugin.c's that adds 2, and whose build for a new shape waits while `pipe` is held."""
+    return parse_model("(uint8[n] x) => (uint8[n] y)", f'y = odd.Stall<pipe = "{pipe}">(x)')
+
+
 def json_request(**inputs):
     listed = [
         {"name": name, "datatype": np_to_triton_dtype(array.dtype), "shape": array.shape, "data": array.tolist()}
@@ -87,7 +93,7 @@ def http_bytes(path, body, **headers):
     return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n{lines}\r\n".encode() + body
 
 
-def grpc_bytes(request, method="ModelInfer", compressed=False, **more):
+def grpc_bytes(request, method="ModelInfer", compressed=False, times=1, **more):
     """All that a new connection sends for one call, with the headers as literals of HPACK."""
 
     def frame(kind, flags, stream, payload):
@@ -98,7 +104,7 @@ def grpc_bytes(request, method="ModelInfer", compressed=False, **more):
     headers |= {name.replace("_", "-"): value for name, value in more.items()}
     block = b"".join(bytes([0, len(k), *k.encode(), len(v), *v.encode()]) for k, v in headers.items())
     message = struct.pack(">BI", compressed, request.ByteSize()) + request.SerializeToString()
-    frames = frame(4, 0, 0, b"") + frame(1, 4, 1, block) + frame(0, 1, 1, message)
+    frames = frame(4, 0, 0, b"") + frame(1, 4, 1, block) + frame(0, 1, 1, message * times)
     return b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frames
 
 
@@ -188,6 +194,10 @@ class Server:
         return sum(
             map(float, re.findall(rf"^stoker_{name}(?:{{.*}})? (.*)", self.call("/metrics").body.decode(), re.M))
         )
+
+    def figure(self, file, name):
+        """One of the kernel's about the process."""
+        return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{self.process.pid}/{file}").read_text())[1])
 
     def footprint(self):
         """Resident bytes and open descriptors."""

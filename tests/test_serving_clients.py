@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import inspect
+import itertools
 import json
 import queue
 import socket
@@ -162,14 +163,34 @@ def test_errors_name_their_cause_and_harm_nothing(client):
     client.assert_refused(invalid, "twice", "add", good, outputs=client.wanted("y", "y"))
     client.assert_refused(invalid, "Gather", "table", client.tensors(x=np.int64([9])))
     client.assert_refused(invalid, "sequence", "add", good, sequence_id=7)
-    client.assert_refused(
-        invalid, "classification", "add", good, outputs=[client.module.InferRequestedOutput("y", class_count=2)]
-    )
+    client.assert_refused(invalid, "score cannot be 'true'", "add", good, parameters={"score": True})
     client.assert_refused(invalid, "does not take a picture", "add", client.tensors(x=np.array([b"a"], object)))
     shared = client.tensors(x=ONES)
     shared[0].set_shared_memory("region", 16)
     client.assert_refused(invalid, "shared memory", "add", shared)
     assert client.infer("add", good).as_numpy("y").tolist() == [[2] * 4]
+
+
+def test_the_classification_extension_ranks_each_row_in_its_own_type(client):
+    arrays = {f"x_{name}": np.resize(extremes(name), (2, 4)) for name in TYPES}
+    for name, count in zip(TYPES, itertools.cycle((2, 9)), strict=False):
+        wanted = [client.module.InferRequestedOutput(f"y_{name}", class_count=count)]
+        found = client.infer("reverse", client.tensors(**arrays), outputs=wanted).as_numpy(f"y_{name}")
+        for texts, row in zip(found.tolist(), arrays[f"x_{name}"][:, ::-1].tolist(), strict=True):
+            order = sorted(range(4), key=lambda i, row=row: (1, 0) if np.isnan(row[i]) else (0, -row[i]))
+            assert texts == [f"{row[i]:{'f' if name[0] == 'f' else 'd'}}:{i}".encode() for i in order[:count]]
+
+
+def test_classes_have_the_models_own_labels_and_pictures_have_theirs_already(client):
+    wanted = [client.module.InferRequestedOutput("y", class_count=1)]
+    x = np.zeros((1, 3, 16, 16), np.float32)
+    x[0, 1] = 1
+    (best,) = client.infer("colours", client.tensors(x=x), outputs=wanted).as_numpy("y").ravel()
+    assert best.decode().endswith(":1:grün")
+    assert client.infer("add", client.tensors(x=ONES[:0]), outputs=wanted).as_numpy("y").shape == (0, 1)
+    wanted = [client.module.InferRequestedOutput("scores", class_count=1)]
+    pictures = client.tensors(image=np.array(PICTURES[:1], object))
+    client.assert_refused("400 INVALID_ARGUMENT", "ranked already", "colours", pictures, outputs=wanted)
 
 
 def test_health_metadata_configuration_and_statistics(client):
@@ -296,6 +317,28 @@ def test_many_requests_at_once_by_callback_and_by_stream(server):
         assert [each.get_result().as_numpy("y").tolist() for each in pending] == expected[:5]
 
 
+def test_a_stream_marks_each_reply_as_final_and_may_end_at_the_first_error(server):
+    requests = [serving.grpc_request("table", x=np.int64([index])) for index in (1, 9, 2)]
+    replies = list(server.stub.ModelStreamInfer(iter(requests)))
+    assert [bool(reply.error_message) for reply in replies] == [False, True, False]
+    assert all(reply.infer_response.parameters["triton_final_response"].bool_param for reply in replies)
+    strict = server.stub.ModelStreamInfer(iter(requests), metadata=[("triton_grpc_error", "true")])
+    assert next(strict) == replies[0]
+    with pytest.raises(grpc.RpcError, match=r"(?s)INVALID_ARGUMENT.*Gather"):
+        next(strict)
+
+
+def test_grpcs_own_health_service_answers(server):
+    check = server.channel.unary_unary("/grpc.health.v1.Health/Check")
+    assert [check(request) for request in (b"", b"\n\3any")] == [b"\x08\x01"] * 2  # status: SERVING
+
+
+def test_grpcs_messages_stay_text_when_they_are_cut(server, caplog):
+    for start in ("", "x"):
+        assert "éé" in server.stub.ModelInfer.future(serving.grpc_request(start + "é" * 999)).details()
+    assert "Invalid encoding" not in caplog.text  # the client's complaint
+
+
 def test_grpc_takes_typed_contents(server):
     fields = {"bool": "bool", "int64": "int64", "float32": "fp32", "float64": "fp64"}
     request = serving.grpc_request("reverse")
@@ -358,6 +401,7 @@ def test_json_as_people_write_it(server):
         ({"content_type": "text/plain"}, b"415"),
         ({"compressed": True, "grpc_encoding": "snappy"}, b"12"),
         ({"compressed": True}, b"13"),
+        ({"grpc_timeout": "1n"}, b"4"),
     ],
 )
 def test_grpcs_own_refusals(server, sent, status):

@@ -1,6 +1,7 @@
 """Batching, floods, clients that leave, failing GPUs and stopping. STOKER_SOAK is the soak's number of requests."""
 
 import contextlib
+import gzip
 import json
 import os
 import random
@@ -153,6 +154,73 @@ def test_a_small_request_cannot_ask_for_huge_outputs(tmp_path):
         assert server.infer("m", x=ONES[:, :1]).data == [1] * 65536
 
 
+def test_replies_that_are_not_read_stop_the_requests_behind_them(tmp_path):
+    model = parse_model("(float[1, 1] x) => (float[1, 250000] y)", "y = Expand(x, s)", "<int64[2] s = {1, 250000}>")
+    request = grpc_request("m", x=ONES[:, :1])
+    with Server(tmp_path, "--max-memory=4", files={"m.onnx": model}) as server, socket.socket() as deaf:
+        deaf.connect(("127.0.0.1", server.grpc_port))
+        deaf.sendall(serving.grpc_bytes(request, "ModelStreamInfer", times=100))
+        eventually(lambda: server.metric("requests_total") + server.metric("failures_total") == 100)
+        assert server.metric("refusals_total") > 80
+        assert server.metric("request_memory_bytes") < 24 << 20
+
+
+def test_a_compressed_request_is_not_refused_for_its_own_size(tmp_path):
+    body = serving.json_request(x=ONES) + b" " * 2000
+    with Server(tmp_path, "--max-memory=1", files={"m.onnx": adder()}) as server:
+        packed = gzip.compress(body, 0)
+        packed = packed[:10] + b"\0\0\0\xff\xff" * 300_000 + packed[10:]  # empty blocks
+        assert server.call("/v2/models/m/infer", packed, Content_Encoding="gzip").data == [2] * 4
+
+
+def test_decoded_pictures_count_against_the_memory(tmp_path):
+    def ask(pictures):
+        request = grpc_request("m")
+        request.inputs.add(name="x", datatype="BYTES", shape=[len(pictures)]).contents.bytes_contents.extend(pictures)
+        request.outputs.add(name="classes")
+        return np.frombuffer(server.stub.ModelInfer(request).raw_output_contents[0], np.int32)[::3].tolist()
+
+    large = [vision.plain_jpeg(colour, (2000, 2000)) for colour in ("red", "lime", "blue")]  # 11.4 MiB each
+    small = vision.plain_jpeg("lime", (16, 16))
+    with Server(tmp_path, "--max-memory=16", "--threads=8", files={"m.onnx": vision.colour_classifier()}) as server:
+        assert ask([small] * 8) == [1] * 8
+        before = server.figure("status", "VmHWM")
+        assert ask([small, small, *large, *large, small]) == [1, 1, 0, 1, 2, 0, 1, 2, 1]
+        assert SANITIZED or server.figure("status", "VmHWM") < before + (32 << 10)
+        assert server.metric("request_memory_bytes") < 1 << 20
+        server.call("/v2/models/m/classify", vision.plain_jpeg("red", (1000, 1000)))
+        assert server.metric("request_memory_bytes") > 3_000_000
+        server.call("/v2/models/m/classify", vision.plain_jpeg("red", (3000, 2000))).assert_refused(413, "3000 x 2000")
+
+
+def test_a_build_for_a_new_shape_leaves_its_connection_answering(tmp_path):
+    pipe = tmp_path / "pipe"
+    with Server(tmp_path / "models", serving.ODD_PLUGIN, files={"m.onnx": serving.stalling(pipe)}) as server:
+        for _ in range(5):
+            server.stub.ModelInfer(grpc_request("m", x=np.uint8([1])))
+        os.mkfifo(pipe)
+        building = server.stub.ModelInfer.future(grpc_request("m", x=np.uint8([1, 2])))
+        with pipe.open("w"):
+            assert server.stub.ServerLive(service_pb2.ServerLiveRequest(), timeout=serving.PATIENCE).live
+        assert building.result().raw_output_contents == [bytes([3, 4])]
+
+
+def test_a_request_that_can_share_no_run_does_not_wait_for_a_batch(tmp_path):
+    model = parse_model("(float x) => (float y)", "y = Neg(x)")
+    with Server(tmp_path, files={"m.onnx": model, "m.pbtxt": gate(2)}) as server:
+        reply = server.stub.ModelInfer(grpc_request("m", x=np.float32(2)), timeout=serving.PATIENCE / 2)
+        assert floats(reply) == [-2]
+
+
+def test_sigterm_does_not_wait_for_a_load(tmp_path):
+    with Server(tmp_path) as server:
+        os.mkfifo(tmp_path / "m.pbtxt")
+        serving.write_files(tmp_path, {"m.onnx": adder()})
+        with (tmp_path / "m.pbtxt").open("w"):
+            server.process.send_signal(signal.SIGTERM)
+            assert server.process.wait(serving.PATIENCE) == 0
+
+
 def leave(port, sent, abruptly, read):
     with socket.create_connection(("127.0.0.1", port), serving.PATIENCE) as connection:
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", abruptly, 0))
@@ -195,8 +263,7 @@ def test_q3_an_index_out_of_range_fails_its_own_request_alone(tmp_path, device):
 @pytest.mark.gpu
 def test_q3_a_sticky_cuda_error_fails_both_health_checks(tmp_path):
     files = {"m.onnx": parse_model("(uint8[4] x) => (uint8[4] y)", "y = odd.Crash(x)")}
-    plugin = f"--plugin={binding.BUILD / 'programs/odd_plugin.so'}"
-    with Server(tmp_path, plugin, files=files, device="cuda", env={"STOKER_EMULATE_STICKY": "1"}) as server:
+    with Server(tmp_path, serving.ODD_PLUGIN, files=files, device="cuda", env={"STOKER_EMULATE_STICKY": "1"}) as server:
         assert server.infer("m", x=np.zeros(4, np.uint8)).status == 200
         assert server.infer("m", x=np.ones(4, np.uint8)).status == 500
         assert [server.call(f"/v2/health/{kind}").status for kind in ("live", "ready")] == [503, 503]

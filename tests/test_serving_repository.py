@@ -1,8 +1,10 @@
 """The folder of models: its layouts, configurations, and versions that change under load."""
 
 import contextlib
+import json
 import shutil
 import threading
+import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -31,7 +33,8 @@ def test_layouts_and_what_is_wrong_with_the_others(tmp_path, cli):
         "triton/10/model.onnx": adder(10),
         "triton/10/other.onnx": adder(0),
         "triton/old/model.onnx": adder(0),
-        "nested/1/model.onnx/model.onnx": adder(3),
+        "triton/011/model.onnx": adder(0),
+        "nested/001/model.onnx/model.onnx": adder(3),
         "bare/model.onnx": adder(4),
         "engine.stoker": (tmp_path / "a.stoker").read_bytes(),
         "fallback/1/model.onnx": adder(6),
@@ -62,12 +65,80 @@ def test_a_configuration_is_honoured_and_the_rest_is_named(tmp_path):
         assert (config["max_batch_size"], config["instance_group"][0]["count"]) == (4, 3)
         assert config["dynamic_batching"] == {"max_queue_delay_microseconds": 100}
         ignored = "dynamic_batching.preferred_batch_size, instance_group.kind, "
-        ignored += "parameters.intra_op_thread_count, input, optimization"
+        ignored += "input.data_type, input.dims, parameters.intra_op_thread_count, optimization"
         assert config["parameters"]["ignored"]["string_value"] == ignored
         assert f"ignoring {ignored}" in server.log
         assert server.call("/v2/models/m").json["versions"] == ["1", "10"]
         assert [amount(server, name) for name in ("m", "m/versions/1")] == [10, 1]
         server.infer("m", x=np.ones((5, 4), np.float32)).assert_refused(400, "max_batch_size is 4")
+
+
+def test_a_configuration_as_protobuf_prints_and_reads_it(tmp_path):
+    config = 'max_batch_size: 0x10 default_model_filename: "" parameters { key: "unset" value {} }'
+    config += " instance_group [{ kind: KIND_CPU }, { kind: KIND_CPU }]"
+    with Server(tmp_path, files={"m/1/model.onnx": adder(), "m/config.pbtxt": config}) as server:
+        assert server.call("/v2/models/m/config").json["max_batch_size"] == 16
+        assert "ignoring instance_group.kind, parameters.unset\n" in server.log
+
+
+def test_reshape_format_and_labels_are_those_of_tritons_image_client(tmp_path):
+    files = {
+        "net.onnx": serving.parse_model("(float[1, 3, 1, 1] x) => (float[1, 3, 1, 1] y, z)", "y = Neg(x) z = Abs(x)"),
+        "net.pbtxt": """max_batch_size: 0
+            input { name: "x" format: FORMAT_NCHW dims: [3, 1, 1] reshape { shape: [1, 3, 1, 1] } }
+            output { name: "y" dims: 3 reshape { shape: [1, 3, 1, 1] } label_filename: "net.txt" }""",
+        "net.txt": "a\r\nb\r\né\r\n",
+        "table.onnx": serving.table(),
+        "table.pbtxt": """max_batch_size: 4
+            input { name: "x" dims: 1 reshape { shape: [] } } output { name: "y" dims: 1 reshape {} }""",
+    }
+    with Server(tmp_path, files=files) as server:
+        metadata = server.call("/v2/models/net").json
+        assert [port["shape"] for port in metadata["inputs"] + metadata["outputs"]] == [[3, 1, 1], [3], [1, 3, 1, 1]]
+        (port,) = server.stub.ModelConfig(serving.service_pb2.ModelConfigRequest(name="net")).config.input
+        assert (port.format, port.dims) == (port.FORMAT_NCHW, [3, 1, 1])
+        for shape in ((3, 1, 1), (1, 3, 1, 1)):
+            body = json.loads(serving.json_request(x=np.float32([3, 2, 1]).reshape(shape)))
+            assert server.call("/v2/models/net/infer", json.dumps(body)).json["outputs"][0]["shape"] == [3]
+            body["outputs"] = [{"name": name, "parameters": {"classification": 2}} for name in "yz"]
+            assert [
+                (o["shape"], o["data"]) for o in server.call("/v2/models/net/infer", json.dumps(body)).json["outputs"]
+            ] == [
+                ([2], ["-1.000000:2:é", "-2.000000:1:b"]),
+                ([2], ["3.000000:0", "2.000000:1"]),
+            ]
+        (output,) = server.infer("table", x=np.int64([[1], [2]])).json["outputs"]
+        assert (output["shape"], output["data"]) == ([2, 1], [10, 20])
+        assert server.call("/v2/models/table/config").json["input"][0]["dims"] == [1]
+
+
+def test_a_name_that_is_not_text_can_be_asked_for_as_it_is_listed(tmp_path):
+    with Server(tmp_path, files={"caf\udce9.onnx": adder(1), "th\udce9/1/model.onnx": adder(2)}) as server:
+        assert [amount(server, urllib.parse.quote(model["name"])) for model in server.index()] == [1, 2]
+
+
+@pytest.mark.parametrize("options", [[], ["--dim=n=1:2:4"]])
+def test_a_model_that_gets_a_range_is_read_once(tmp_path, options):
+    model = adder()
+    model.doc_string = " " * (4 << 20)
+    with Server(tmp_path, *options, files={"m.onnx": model}) as server:
+        assert server.figure("io", "rchar") >> 22 == 1
+        assert server.infer("m", x=ONES.repeat(9, 0)).data == [2] * 36
+
+
+def test_a_fixed_first_dimension_is_no_batch(tmp_path):
+    with Server(tmp_path, "--dim=n=2", files={"m.onnx": adder()}) as server:
+        config = server.call("/v2/models/m/config").json
+        assert (config["max_batch_size"], config["input"][0]["dims"]) == (0, [2, 4])
+
+
+def test_strict_readiness_needs_every_model_that_is_not_unloaded(tmp_path):
+    files = {"good.onnx": adder(), "bad.onnx": "text"}
+    with Server(tmp_path, "--strict-readiness", "--allow-load", files=files) as server:
+        assert server.call("/v2/health/ready").status == 503
+        assert server.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x02"  # NOT_SERVING
+        server.call("/v2/repository/models/bad/unload", b"")
+        assert server.call("/v2/health/ready").status == 200
 
 
 def test_a_faulty_configuration_names_its_cause(tmp_path):
@@ -82,6 +153,9 @@ def test_a_faulty_configuration_names_its_cause(tmp_path):
         "head cannot be 'yolo'": parameters(head="yolo"),
         "no free dimension 'batch'": parameters(dim="batch=2"),
         "not a path": 'default_model_filename: "../a.onnx"',
+        "dims must be at most 8 numbers": "input { name: 'x' dims: -2 reshape {} }",
+        "reshape of input 'x' does not fit": "input { name: 'x' dims: [2, 3] reshape { shape: 4 } }",
+        "reshape of output 'z' does not fit": "output { name: 'z' dims: [2, 2] reshape { shape: 4 } }",
         "File too large": "#" * (2 << 20),
     }
     files = {

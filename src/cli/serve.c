@@ -77,6 +77,8 @@ int serve_command(int argc, char **argv) {
         {"allow-host", "NAME", "a name that a server with no token answers to; it may be given again", cli_take_another,
          &server.host_names},
         {"allow-load", nullptr, "let clients load and unload the folder's models", nullptr, &server.allow_load},
+        {"strict-readiness", nullptr, "be ready only if every model serves, as in KServe and Triton", nullptr,
+         &server.strict_readiness},
         {"max-body", "MIB", "the largest request, up to 2047 (default 256)", take_body, &server.body_mib},
         {"max-memory", "MIB", "what all requests in progress may hold (default 2048)", cli_take_count,
          &server.memory_mib},

@@ -9,6 +9,8 @@ static const char *const DATA_TYPES[] = {"TYPE_INVALID", "TYPE_BOOL", "TYPE_UINT
                                          "TYPE_UINT64",  "TYPE_INT8", "TYPE_INT16", "TYPE_INT32",  "TYPE_INT64",
                                          "TYPE_FP16",    "TYPE_FP32", "TYPE_FP64",  nullptr};
 static const char *const KINDS[] = {"KIND_AUTO", "KIND_GPU", "KIND_CPU", nullptr};
+static const char *const FORMATS[] = {"FORMAT_NONE", "FORMAT_NHWC", "FORMAT_NCHW", nullptr};
+static const char *const HEALTHS[] = {"UNKNOWN", "SERVING", "NOT_SERVING", nullptr};
 
 static const Field READY[] = {{"live", 1}, {"ready", 1}, {}}, NOTHING[] = {{}};
 static const Field TENSOR[] = {{"name", 1}, {"datatype", 2}, {"shape", 3}, {}};
@@ -18,7 +20,8 @@ static const Field CONFIG[] = {
     {"name", 1},
     {"platform", 2},
     {"max_batch_size", 4},
-    {"input", 5, MESSAGE({"name", 1}, {"data_type", 2, .words = DATA_TYPES}, {"dims", 4})},
+    {"input", 5,
+     MESSAGE({"name", 1}, {"data_type", 2, .words = DATA_TYPES}, {"format", 3, .words = FORMATS}, {"dims", 4})},
     {"output", 6, MESSAGE({"name", 1}, {"data_type", 2, .words = DATA_TYPES}, {"dims", 3})},
     {"instance_group", 7, MESSAGE({"count", 2}, {"kind", 4, .words = KINDS})},
     {"dynamic_batching", 11, MESSAGE({"max_queue_delay_microseconds", 2})},
@@ -53,12 +56,16 @@ static const Method METHODS[] = {
      MESSAGE({"", 1, MESSAGE({"name", 1}, {"version", 2}, {"state", 3}, {"reason", 4})})},
     {"RepositoryModelLoad", answer_load, NOTHING, 2},
     {"RepositoryModelUnload", answer_unload, NOTHING, 2},
+    {"Check", answer_health, MESSAGE({"status", 1, .words = HEALTHS}), .open = true,
+     .service = "/grpc.health.v1.Health/"},
 };
 
 const Method *method_find(const char *path) {
-    static const char service[] = "/inference.GRPCInferenceService/";
-    for (size_t i = 0; i < COUNT_OF(METHODS) && strncmp(path, service, strlen(service)) == 0; i++)
-        if (strcmp(path + strlen(service), METHODS[i].name) == 0) return &METHODS[i];
+    for (const Method *method = METHODS; method < METHODS + COUNT_OF(METHODS); method++) {
+        const char *service = method->service ? method->service : "/inference.GRPCInferenceService/";
+        if (strncmp(path, service, strlen(service)) == 0 && strcmp(path + strlen(service), method->name) == 0)
+            return method;
+    }
     return nullptr;
 }
 
@@ -99,7 +106,7 @@ void call_start(Call *call, bool may_run) {
 }
 
 static void write_reply(Call *call, Buffer *out) {
-    enum { STREAM_ERROR = 1, STREAM_REPLY = 2, PREFIX = 5 };
+    enum { STREAM_ERROR = 1, STREAM_REPLY = 2 };
     Job *job = &call->job;
     const Method *method = call->method;
     const size_t start = out->size;
@@ -107,7 +114,7 @@ static void write_reply(Call *call, Buffer *out) {
     if (method->answer)
         proto_json(out, method->reply, call->answer);
     else
-        proto_write_reply(job, out);
+        proto_write_reply(job, method->streams, out);
     if (method->streams) proto_enclose(out, STREAM_REPLY, start + PREFIX);
     if (job->failure.code) proto_text(out, STREAM_ERROR, job->failure.text);
     if (out->failed) return;
@@ -126,7 +133,7 @@ static bool check_size(Job *job) {
 void call_finish(Call *call, Buffer *out) {
     Job *job = &call->job;
     if (out && !call->method->answer && job_settle(job)) (void)check_size(job);
-    if (out && (!job->failure.code || call->method->streams)) write_reply(call, out);
+    if (out && (!job->failure.code || !call->fails_stream)) write_reply(call, out);
     json_decref(call->answer);
     job_close(job);
 }

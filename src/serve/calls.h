@@ -5,6 +5,9 @@
 #include "serve/proto.h"
 #include "serve/questions.h"
 
+// Before each message: whether it is compressed, in a byte, and its length in four.
+enum { PREFIX = 5 };
+
 typedef struct {
     const char *name;
     Answer *answer; // null for inference
@@ -12,6 +15,7 @@ typedef struct {
     int name_field; // of the request; 0 if it names no model
     bool open;      // it needs no token
     bool streams;
+    const char *service; // null for that of inference
 } Method;
 
 // Null if there is none at the path.
@@ -21,8 +25,10 @@ typedef struct Call {
     Job job; // holds the message and the failure of any call
     const Method *method;
     json_t *answer;
+    bool compressed;
+    bool fails_stream; // its failure is the stream's status, and no reply
     // The stream's own.
-    bool compressed, finished;
+    bool finished;
     struct Call *next, *next_listed;
 } Call;
 

@@ -13,6 +13,7 @@ typedef struct {
     Config *config;
     const char *folder;
     Failure *failure;
+    json_t *named; // its keys have been named as ignored
 } Reading;
 
 bool option_take(const CliOption *options, const char *name, const char *value, Failure *failure) {
@@ -37,20 +38,37 @@ static json_t *take_all(const Reading *reading, json_t *message, const char *fie
 
 static json_t *last_of(const json_t *values) { return json_array_get(values, json_array_size(values) - 1); }
 
+// Null if it is absent or empty, which are one to Protocol Buffers.
 static const char *take_text(const Reading *reading, json_t *message, const char *field) {
-    return json_string_value(last_of(take_all(reading, message, field)));
+    const char *text = json_string_value(last_of(take_all(reading, message, field)));
+    return text && *text ? text : nullptr;
 }
 
 // Leaves `*number` alone if the field is absent.
 static bool take_number(const Reading *reading, json_t *message, const char *field, int most, int *number) {
     const json_t *value = last_of(take_all(reading, message, field));
-    return !value || (json_is_string(value) && cli_take_whole(json_string_value(value), number) && *number <= most) ||
-           REFUSE(reading->failure, CODE_INVALID, "%s must be a number from 0 to %d", field, most);
+    int64_t read = *number;
+    if (value && !(pbtxt_integer(value, &read) && read >= 0 && read <= most))
+        return REFUSE(reading->failure, CODE_INVALID, "%s must be a number from 0 to %d", field, most);
+    *number = (int)read;
+    return true;
+}
+
+// The path of a file that the configuration names, which lasts as long as it does.
+static const char *path_of(const Reading *reading, const char *name) {
+    if (!name || *name == '/') return name;
+    char *path = path_join(reading->folder, name);
+    json_t *kept = cli_need(json_string_nocheck(path));
+    free(path);
+    return json_array_append_new(reading->config->texts, kept) ? cli_need(nullptr) : json_string_value(kept);
 }
 
 static void ignore(const Reading *reading, const char *prefix, const char *name) {
+    json_t *whole = json_pack("s+", prefix, name);
+    const char *key = json_string_value(whole);
     Buffer *ignored = &reading->config->ignored;
-    buffer_format(ignored, "%s%s%s", ignored->size ? ", " : "", prefix, name);
+    if (key && !json_object_get(reading->named, key)) buffer_format(ignored, "%s%s", ignored->size ? ", " : "", key);
+    (void)json_object_set_new(reading->named, key, whole);
 }
 
 static void ignore_rest(const Reading *reading, const char *prefix, json_t *message) {
@@ -93,14 +111,40 @@ static bool read_versions(const Reading *reading, json_t *root) {
            REFUSE(reading->failure, CODE_INVALID, "default_model_filename must be a name, not a path");
 }
 
+static bool take_pattern(const Reading *reading, json_t *message, const char *field, Pattern *pattern) {
+    const json_t *dims = take_all(reading, message, field);
+    for (size_t i = 0; i < json_array_size(dims); i++, pattern->rank++)
+        if (i == MAX_RANK || !pbtxt_integer(json_array_get(dims, i), &pattern->dims[i]) || pattern->dims[i] < -1)
+            return REFUSE(reading->failure, CODE_INVALID, "%s must be at most %d numbers, from -1 up", field, MAX_RANK);
+    return true;
+}
+
+static bool read_ports(const Reading *reading, json_t *root, bool inputs) {
+    Config *config = reading->config;
+    const json_t *ports = take_all(reading, root, inputs ? "input" : "output");
+    const size_t count = json_array_size(ports);
+    config->ports = cli_need(reallocarray(config->ports, config->port_count + count + 1, sizeof *config->ports));
+    for (size_t i = 0; i < count; i++) {
+        json_t *message = json_array_get(ports, i), *reshape = last_of(take_all(reading, message, "reshape"));
+        Declared *port = &config->ports[config->port_count++];
+        *port = (Declared){take_text(reading, message, "name"), inputs, reshape};
+        if (inputs)
+            port->format = take_text(reading, message, "format");
+        else
+            port->labels = path_of(reading, take_text(reading, message, "label_filename"));
+        if (port->labels) config->settings.labels = port->labels;
+        if (reshape)
+            NEED(take_pattern(reading, message, "dims", &port->outer) &&
+                 take_pattern(reading, reshape, "shape", &port->inner));
+        ignore_rest(reading, inputs ? "input." : "output.", message);
+    }
+    return true;
+}
+
 static bool read_parameters(const Reading *reading, json_t *root) {
     Config *config = reading->config;
-    const char *inherited = config->settings.labels;
-    const json_t *outputs = json_object_get(root, "output"), *parameters = take_all(reading, root, "parameters");
-    for (size_t i = 0; i < json_array_size(outputs); i++) {
-        const char *name = take_text(reading, json_array_get(outputs, i), "label_filename");
-        if (name && *name) config->settings.labels = name;
-    }
+    const char *earlier_labels = config->settings.labels;
+    const json_t *parameters = take_all(reading, root, "parameters");
     const CliOption options[] = {
         SETTINGS_OPTIONS(config->settings),
         {"precision", "PRECISION", "default, exact, fp16 or int8", cli_take_precision, &config->own.model},
@@ -111,20 +155,19 @@ static bool read_parameters(const Reading *reading, json_t *root) {
         json_t *entry = json_array_get(parameters, i);
         const char *key = take_text(reading, entry, "key");
         const char *value = take_text(reading, last_of(take_all(reading, entry, "value")), "string_value");
-        if (!key || !value)
-            return REFUSE(reading->failure, CODE_INVALID, "a parameter needs a key and a value with a string_value");
-        if (option_take(options, key, value, reading->failure)) continue;
+        if (!key) return REFUSE(reading->failure, CODE_INVALID, "a parameter needs a key");
+        if (option_take(options, key, value ? value : "", reading->failure)) continue;
         NEED(!reading->failure->code);
         ignore(reading, "parameters.", key);
     }
-    const char *labels = config->settings.labels;
-    if (labels != inherited && *labels != '/')
-        config->settings.labels = config->labels = path_join(reading->folder, labels);
+    if (config->settings.labels != earlier_labels)
+        config->settings.labels = config->labels = path_of(reading, config->settings.labels);
     return true;
 }
 
 static void start(const Server *server, Config *config) {
-    *config = (Config){server->settings, .latest = 1, .texts = cli_need(json_array())};
+    *config =
+        (Config){server->settings, .latest = 1, .labels = server->settings.labels, .texts = cli_need(json_array())};
     cli_arguments_start(&config->own);
 }
 
@@ -133,12 +176,13 @@ bool config_parse(const Server *server, Bytes text, const char *folder, Config *
     json_t *root = pbtxt_parse(text, failure);
     NEED(root);
     (void)json_array_append_new(config->texts, root);
-    const Reading reading = {config, folder, failure};
+    const Reading reading = {config, folder, failure, cli_need(json_object())};
+    (void)json_array_append_new(config->texts, reading.named);
     // The folder gives the name, and the model's file its kind.
     static const char *const known[] = {"name", "platform", "backend"};
     for (size_t i = 0; i < COUNT_OF(known); i++) (void)take_all(&reading, root, known[i]);
     NEED(read_batching(&reading, root) && read_instances(&reading, root) && read_versions(&reading, root) &&
-         read_parameters(&reading, root));
+         read_ports(&reading, root, true) && read_ports(&reading, root, false) && read_parameters(&reading, root));
     ignore_rest(&reading, "", root);
     return true;
 }
@@ -159,5 +203,13 @@ bool config_read(const Server *server, const char *path, Config *config, Failure
 void config_free(Config *config) {
     json_decref(config->texts);
     buffer_free(&config->ignored);
-    free(config->labels);
+    free(config->ports);
+}
+
+const Declared *config_port(const Config *config, const char *name, bool is_input) {
+    for (size_t i = 0; i < config->port_count; i++) {
+        const Declared *port = &config->ports[i];
+        if (port->is_input == is_input && port->name && strcmp(port->name, name) == 0) return port;
+    }
+    return nullptr;
 }

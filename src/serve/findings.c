@@ -20,6 +20,22 @@ bool findings_take_pictures(Job *job) {
                    input->name, (long long)job->rows);
 }
 
+// A file with a bad header takes none, and gets its error from the run.
+bool findings_measure_pictures(Job *job) {
+    job->pixel_bytes = job_allocate(job, (size_t)job->rows, sizeof *job->pixel_bytes);
+    NEED(job->pixel_bytes);
+    for (int64_t i = 0; i < job->rows; i++) {
+        stoker_image image;
+        (void)stoker_image_measure(job->pictures[i].data, job->pictures[i].bytes, &image);
+        job->bytes += job->pixel_bytes[i] = 3 * (size_t)image.width * (size_t)image.height;
+        if (job->pixel_bytes[i] > memory_limit(job->server))
+            return REFUSE(&job->failure, CODE_TOO_LARGE,
+                          "a picture of %d x %d needs more than %d MiB; see --max-memory", image.width, image.height,
+                          job->server->memory_mib);
+    }
+    return true;
+}
+
 static Bytes bytes_of(const char *text) { return (Bytes){(const unsigned char *)text, text ? strlen(text) : 0}; }
 
 // A client that does not ask for the errors would take a bad picture for an empty one.

@@ -51,6 +51,8 @@ static void items_free(Items items) {
 
 static bool is_folder(const Item *item) { return S_ISDIR(item->about.st_mode); }
 
+static bool is_padded(const Item *item) { return item->name[0] == '0' && item->name[1]; }
+
 // Its number, or -1 if it is no version's folder.
 static int64_t version_of(const Item *item) {
     const size_t digits = strspn(item->name, "0123456789");
@@ -71,10 +73,20 @@ static Stamp stamp_of(const Item *item, int depth) {
 
 static char *copy_of(const char *text) { return cli_need(strdup(text)); }
 
+// The protocols carry only UTF-8, so a client could not ask for any other name that it has been told.
+static char *name_of(const Item *item, size_t length) {
+    char *bytes = cli_need(strndup(item->name, length));
+    json_t *text = cli_json_text(bytes);
+    char *name = copy_of(json_string_value(text));
+    json_decref(text);
+    free(bytes);
+    return name;
+}
+
 // The files that start with NAME and a dot are its configuration, labels and external data.
 static Found describe_file(const Item *model, Items siblings) {
     const size_t length = (size_t)(ending_of(model->name, MODEL_ENDINGS) - model->name);
-    Found found = {cli_need(strndup(model->name, length)), copy_of(model->path)};
+    Found found = {name_of(model, length), copy_of(model->path)};
     for (const Item *item = siblings.at; item < siblings.at + siblings.count; item++) {
         if (strncmp(item->name, model->name, length + 1) != 0) continue;
         found.stamp += stamp_of(item, STAMPED_DEPTH);
@@ -95,7 +107,8 @@ static Found describe_folder(const Item *folder) {
     }
     items_free(items);
     if (is_model)
-        found = (Found){copy_of(folder->name), copy_of(folder->path), found.config, true, .stamp = stamp_of(folder, 0)};
+        found = (Found){name_of(folder, strlen(folder->name)), copy_of(folder->path), found.config, true,
+                        .stamp = stamp_of(folder, 0)};
     return found;
 }
 
@@ -169,8 +182,8 @@ static void find_file(const char *folder, const char *wanted, int depth, Edition
 
 static bool is_allowed(const Config *config, int64_t version) {
     for (size_t i = 0; i < json_array_size(config->versions); i++) {
-        const char *text = json_string_value(json_array_get(config->versions, i));
-        if (text && strtoll(text, nullptr, 10) == version) return true;
+        int64_t number;
+        if (pbtxt_integer(json_array_get(config->versions, i), &number) && number == version) return true;
     }
     return !config->versions;
 }
@@ -185,12 +198,15 @@ Edition *folder_editions(const Found *found, const Config *config, size_t *count
     Edition *editions = cli_need(calloc(items.count + 1, sizeof *editions));
     Stamp shared = 0;
     size_t versions = *count = 0;
+    // Triton skips a folder such as 03, so its users put a version aside in that way.
+    bool any_plain = false;
+    for (size_t i = 0; i < items.count; i++) any_plain |= version_of(&items.at[i]) >= 0 && !is_padded(&items.at[i]);
     for (size_t i = 0; i < items.count; i++) {
         const Item *item = &items.at[i];
         const int64_t number = version_of(item);
         versions += number >= 0;
         if (number < 0) shared += stamp_of(item, 1);
-        if (number < 0 || !is_allowed(config, number)) continue;
+        if (number < 0 || (any_plain && is_padded(item)) || !is_allowed(config, number)) continue;
         editions[*count] = (Edition){number, .stamp = stamp_of(item, 1)};
         find_file(item->path, config->filename, 0, &editions[(*count)++]);
     }

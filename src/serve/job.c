@@ -9,10 +9,11 @@
 bool job_out_of_memory(Job *job) { return REFUSE(&job->failure, CODE_UNAVAILABLE, "the server is out of memory"); }
 
 // What the job itself holds does not count, so that every request within the limit on bodies can be served.
-static bool check_memory(Job *job) {
-    const int most = job->server->memory_mib;
-    return buffers_held() <= ((size_t)most * MIB) + job->body.room ||
-           REFUSE(&job->failure, CODE_BUSY, "the requests in progress hold the %d MiB that they may", most);
+bool job_check_memory(Job *job, size_t times) {
+    const size_t own = job->body.room + job->packed.room + job->allocated;
+    return memory_held(job->server) <= (times * memory_limit(job->server)) + own ||
+           REFUSE(&job->failure, CODE_BUSY, "the requests in progress hold the %d MiB that they may",
+                  job->server->memory_mib);
 }
 
 static bool take_part(Job *job, const void *part, size_t size, size_t expected) {
@@ -22,7 +23,7 @@ static bool take_part(Job *job, const void *part, size_t size, size_t expected) 
     if (job->received > (size_t)most * MIB || expected > (size_t)most * MIB)
         return REFUSE(&job->failure, CODE_TOO_LARGE, "the request is larger than %d MiB; see --max-body", most);
     if (!size) return true;
-    if (job->received > ALWAYS_TAKEN) NEED(check_memory(job));
+    if (job->received > ALWAYS_TAKEN) NEED(job_check_memory(job, 1));
     if (job->received >= job->body.room && expected >= job->received)
         (void)buffer_reserve(&job->body,
                              (size_t)min64((int64_t)expected, CREDIT * (int64_t)job->received) - job->body.size);
@@ -44,10 +45,10 @@ bool job_inflate(Job *job, const char *encoding) {
     enum { GZIP_OR_ZLIB = 32 };
     if (!encoding || strcasecmp(encoding, "identity") == 0) return true;
     NEED(can_inflate(encoding, CODE_INVALID, &job->failure));
-    Buffer packed = job->body;
+    job->packed = job->body;
     job->body = (Buffer){};
     job->received = 0;
-    z_stream stream = {(Bytef *)packed.at, (uInt)packed.size};
+    z_stream stream = {(Bytef *)job->packed.at, (uInt)job->packed.size};
     int result = inflateInit2(&stream, GZIP_OR_ZLIB + MAX_WBITS);
     for (Bytef part[1 << 16]; result == Z_OK && !job->failure.code;) {
         stream.next_out = part;
@@ -56,7 +57,7 @@ bool job_inflate(Job *job, const char *encoding) {
         job_receive(job, part, sizeof part - stream.avail_out, 0);
     }
     (void)inflateEnd(&stream);
-    buffer_free(&packed);
+    buffer_free(&job->packed);
     return !job->failure.code &&
            ((result == Z_STREAM_END && !stream.avail_in) || INVALID(job, "the compressed body is damaged"));
 }
@@ -65,11 +66,10 @@ bool job_inflate(Job *job, const char *encoding) {
 void *job_allocate(Job *job, size_t count, size_t size) {
     static_assert(sizeof(Buffer) % alignof(max_align_t) == 0);
     Buffer block = {};
-    const int most = job->server->memory_mib;
     size_t bytes;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > ((size_t)most * MIB) - job->allocated) {
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > memory_limit(job->server) - job->allocated) {
         failure_set(&job->failure, CODE_TOO_LARGE, "the request's tensors need more than %d MiB; see --max-memory",
-                    most);
+                    job->server->memory_mib);
         return nullptr;
     }
     job->allocated += bytes;
@@ -98,7 +98,7 @@ bool job_open(Job *job, const char *name, const char *version) {
     job->served = repository_find(job->server, name, version, &job->failure);
     NEED(job->served);
     job->limits = job->served->config.settings.limits;
-    return check_memory(job);
+    return job_check_memory(job, 1);
 }
 
 // More than the longest that fits is as good as none.
@@ -138,10 +138,12 @@ bool job_expect(Job *job, size_t inputs, size_t wanted) {
     return true;
 }
 
-bool job_check_extension(Job *job, const char *parameter) {
-    if (strcmp(parameter, "classification") == 0)
-        return INVALID(job, "the extension 'classification' is not supported; send the picture as a BYTES input");
-    return strcmp(parameter, "shared_memory_region") != 0 || INVALID(job, "shared memory is not supported");
+bool job_set_for_tensor(Job *job, Wanted *wanted, const char *name, const char *value) {
+    if (strcmp(name, "shared_memory_region") == 0) return INVALID(job, "shared memory is not supported");
+    if (!wanted) return true;
+    const CliOption options[] = {{"classification", "K", "the number of classes", cli_take_whole, &wanted->classes},
+                                 {}};
+    return option_take(options, name, value, &job->failure) || !job->failure.code;
 }
 
 static int compare_names(const void *first, const void *second) {
@@ -152,6 +154,10 @@ static int compare_names(const void *first, const void *second) {
 static void arrange_tensors(Job *job) {
     job->task = TASK_TENSORS;
     qsort(job->inputs, job->input_count, sizeof *job->inputs, compare_names);
+    for (stoker_tensor *input = job->inputs; input < job->inputs + job->input_count; input++) {
+        reshape_input(&job->served->config, input);
+        job->bytes += input->bytes;
+    }
     job->rows = job->input_count ? job->inputs->shape[0] : 0;
     for (size_t i = 0; i < job->input_count; i++)
         if (!job->inputs[i].rank || job->inputs[i].shape[0] != job->rows) job->rows = 0;
@@ -162,6 +168,7 @@ static bool arrange(Job *job) {
         NEED(findings_take_pictures(job));
     else if (!job->pictures)
         arrange_tensors(job);
+    if (job->pictures) NEED(findings_measure_pictures(job));
     const int most = job->served->config.settings.max_batch;
     return most < 1 || job->rows <= most || (!job->pictures && !job->served->has_batch) ||
            INVALID(job, "the request has a batch of %lld, but the model's max_batch_size is %d", (long long)job->rows,
@@ -190,7 +197,10 @@ static bool place_wanted(Job *job, Wanted *wanted) {
 bool job_settle(Job *job) {
     NEED(!job->failure.code);
     if (job->pictures) NEED(findings_describe(job));
-    for (size_t i = 0; i < job->wanted_count; i++) NEED(place_wanted(job, &job->wanted[i]));
+    for (size_t i = 0; !job->pictures && i < job->output_count; i++)
+        reshape_output(&job->served->config, &job->outputs[i]);
+    for (size_t i = 0; i < job->wanted_count; i++)
+        NEED(place_wanted(job, &job->wanted[i]) && (!job->wanted[i].classes || classes_describe(job, &job->wanted[i])));
     if (job->wanted_count) return true;
     job->wanted = job_allocate(job, job->output_count, sizeof *job->wanted);
     NEED(job->wanted);

@@ -16,28 +16,33 @@ typedef struct {
     const char *name;
     size_t place; // among the job's outputs
     bool binary;
+    int classes; // if not 0, so many of its greatest elements stand for it
 } Wanted;
 
 typedef struct Job {
     Server *server;
-    Buffer body, memory; // the second is the latest of job_allocate()'s blocks
+    Buffer body, packed; // the second while it is decompressed
+    Buffer memory;       // the latest of job_allocate()'s blocks
     size_t received, allocated, parameter_count;
 
     struct Served *served;
     Task task;
     const char *id; // null if it has none
     Limits limits;
-    int timeout_us; // of its wait in the queue; 0 for none
+    int timeout_us;     // of its wait in the queue; 0 for none
+    double deadline_ms; // after which the client takes no reply; 0 for none
     stoker_tensor *inputs, *outputs;
     size_t input_count, output_count;
     Wanted *wanted;
     size_t wanted_count;
     bool binary; // the outputs that do not say
     stoker_picture *pictures;
+    size_t *pixel_bytes; // of each, once it is decoded
     stoker_result *results;
 
     // For the lane.
     int64_t rows; // of every input, or pictures; 0 if the inputs differ
+    size_t bytes; // of all inputs, or decoded pictures
     struct Job *next;
     void (*done)(struct Job *job); // on any thread; the job is then its owner's again
     void *owner;
@@ -56,6 +61,8 @@ void job_receive(Job *job, const void *part, size_t size, size_t expected);
 bool can_inflate(const char *encoding, Code refusal, Failure *failure);
 // Replaces a body that is compressed. `encoding` is HTTP's name of the method, or null.
 bool job_inflate(Job *job, const char *encoding);
+// Fails it if the other requests hold more than so many times the limit on memory.
+bool job_check_memory(Job *job, size_t times);
 // Fails it.
 bool job_out_of_memory(Job *job);
 // Memory that lasts as long as the job and is not zeroed; null if the job has failed for want of it.
@@ -69,8 +76,8 @@ bool job_open(Job *job, const char *name, const char *version);
 bool job_set(Job *job, const char *name, const char *value, bool strict);
 // Makes room for inputs and for the outputs that are asked for; if none is, all are.
 bool job_expect(Job *job, size_t inputs, size_t wanted);
-// Fails for a parameter of a tensor that would change its meaning.
-bool job_check_extension(Job *job, const char *parameter);
+// Takes a parameter of an output that is asked for, or with null of an input.
+bool job_set_for_tensor(Job *job, Wanted *wanted, const char *name, const char *value);
 // Queues it, or fails it; done() follows either way. With `may_run` the caller may run it, if an instance is idle.
 void job_submit(Job *job, bool may_run);
 // Once it is done: whether it succeeded. All of `wanted` then have their places.
@@ -97,8 +104,13 @@ bool bytes_next(Bytes *rest, Bytes *element);
 
 // Makes the job one of pictures, from its only input.
 bool findings_take_pictures(Job *job);
+// Reads their headers for the memory that they will take.
+bool findings_measure_pictures(Job *job);
 // Makes its outputs.
 bool findings_describe(Job *job);
+
+// classes.c: replaces an output by its best classes.
+bool classes_describe(Job *job, const Wanted *wanted);
 
 // The protocols' messages. Each reply is of a job that has settled well.
 
@@ -108,4 +120,4 @@ bool json_read_request(Job *job, size_t header_bytes);
 size_t json_write_reply(const Job *job, Buffer *reply);
 // It opens the job too.
 bool proto_read_request(Job *job);
-void proto_write_reply(const Job *job, Buffer *reply);
+void proto_write_reply(const Job *job, bool streamed, Buffer *reply);

@@ -168,9 +168,17 @@ static const char *read_text(Job *job, const json_t *object, const char *key, co
     return nullptr;
 }
 
-static bool check_extensions(Job *job, json_t *parameters) {
-    for (void *field = json_object_iter(parameters); field; field = json_object_iter_next(parameters, field))
-        NEED(job_check_extension(job, json_object_iter_key(field)));
+// `wanted` is null unless they are of an output.
+static bool read_parameters(Job *job, json_t *parameters, bool of_tensor, Wanted *wanted) {
+    for (void *field = json_object_iter(parameters); field; field = json_object_iter_next(parameters, field)) {
+        const json_t *value = json_object_iter_value(field);
+        char other[32] = {};
+        if (!json_is_string(value) && json_dumpb(value, other, sizeof other - 1, JSON_ENCODE_ANY) >= sizeof other)
+            *other = 0;
+        const char *name = json_object_iter_key(field),
+                   *text = json_is_string(value) ? json_string_value(value) : other;
+        NEED(of_tensor ? job_set_for_tensor(job, wanted, name, text) : job_set(job, name, text, false));
+    }
     return true;
 }
 
@@ -178,7 +186,7 @@ static bool read_input(Job *job, const json_t *object, stoker_tensor *input, Byt
     input->name = read_text(job, object, "name", "an input");
     const char *datatype = input->name ? read_text(job, object, "datatype", "an input") : nullptr;
     json_t *shape = json_object_get(object, "shape"), *parameters = json_object_get(object, "parameters");
-    NEED(datatype && check_extensions(job, parameters));
+    NEED(datatype && read_parameters(job, parameters, true, nullptr));
     bool whole = json_is_array(shape);
     for (size_t i = 0; i < json_array_size(shape) && i < MAX_RANK; i++) {
         whole &= json_is_integer(json_array_get(shape, i));
@@ -197,26 +205,15 @@ static bool read_input(Job *job, const json_t *object, stoker_tensor *input, Byt
     return input_take(job, input, own);
 }
 
-static bool read_parameters(Job *job, json_t *parameters) {
-    job->binary = json_is_true(json_object_get(parameters, "binary_data_output"));
-    for (void *field = json_object_iter(parameters); field; field = json_object_iter_next(parameters, field)) {
-        const json_t *value = json_object_iter_value(field);
-        char other[32] = {};
-        if (!json_is_string(value) && json_dumpb(value, other, sizeof other - 1, JSON_ENCODE_ANY) >= sizeof other)
-            *other = 0;
-        NEED(
-            job_set(job, json_object_iter_key(field), json_is_string(value) ? json_string_value(value) : other, false));
-    }
-    return true;
-}
-
 static bool read_outline(Job *job, const json_t *root, Bytes binary) {
     const json_t *inputs = json_object_get(root, "inputs"), *outputs = json_object_get(root, "outputs");
     if (!json_is_array(inputs) || (outputs && !json_is_array(outputs) && !json_is_null(outputs)))
         return INVALID(job, "the request must be an object with a list of \"inputs\", and perhaps one of \"outputs\"");
     const json_t *id = json_object_get(root, "id");
     if (id && !json_is_null(id)) job->id = read_text(job, root, "id", "the request");
-    NEED(!job->failure.code && read_parameters(job, json_object_get(root, "parameters")));
+    json_t *own = json_object_get(root, "parameters");
+    job->binary = json_is_true(json_object_get(own, "binary_data_output"));
+    NEED(!job->failure.code && read_parameters(job, own, false, nullptr));
     NEED(job_expect(job, json_array_size(inputs), json_array_size(outputs)));
     for (size_t i = 0; i < job->input_count; i++)
         NEED(read_input(job, json_array_get(inputs, i), &job->inputs[i], &binary));
@@ -226,7 +223,7 @@ static bool read_outline(Job *job, const json_t *root, Bytes binary) {
         const json_t *is_binary = json_object_get(parameters, "binary_data");
         job->wanted[i] = (Wanted){read_text(job, output, "name", "an output"),
                                   .binary = is_binary ? json_is_true(is_binary) : job->binary};
-        NEED(job->wanted[i].name && check_extensions(job, parameters));
+        NEED(job->wanted[i].name && read_parameters(job, parameters, true, &job->wanted[i]));
     }
     return true;
 }

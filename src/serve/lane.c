@@ -29,7 +29,7 @@ struct Lane {
     Job *first, **end;
     size_t waiting;
     int64_t rows_waiting;
-    double latest_ms; // that a batch took
+    double latest_ms, latest_bytes; // that a batch took, and had
     bool closing;
 };
 
@@ -55,16 +55,23 @@ static void finish_all(Job *jobs) {
     }
 }
 
-// Finishes the jobs that nobody waits for any longer, and gives the rest.
+// Small requests may have large replies, which pile up if they are not read, long after the requests were taken.
+static bool may_start(Job *job, double now) {
+    const double waited = job->stage_ms[STAGE_QUEUE] = now - job->queued_ms;
+    if (job->cancelled || (job->timeout_us && waited * 1e3 > job->timeout_us) ||
+        (job->deadline_ms > 0 && now > job->deadline_ms))
+        return REFUSE(&job->failure, CODE_EXPIRED, "the request's timeout expired in the queue");
+    return job_check_memory(job, 2);
+}
+
+// Finishes the jobs that may not start, and gives the rest.
 static Job *drop_unwanted(Job *batch, double now) {
     for (Job **link = &batch, *job; (job = *link);) {
-        const double waited = job->stage_ms[STAGE_QUEUE] = now - job->queued_ms;
-        if (!job->cancelled && !(job->timeout_us && waited * 1e3 > job->timeout_us)) {
+        if (may_start(job, now)) {
             link = &job->next;
             continue;
         }
         *link = job->next;
-        failure_set(&job->failure, CODE_EXPIRED, "the request's timeout expired in the queue");
         finish(job);
     }
     return batch;
@@ -77,12 +84,18 @@ static void run_batch(Lane *lane, Job *batch) {
     (void)pthread_mutex_unlock(&lane->lock);
     const double start = cli_now_ms();
     batch = drop_unwanted(batch, start);
+    size_t bytes = 0;
     if (batch) lane->kind->run(instance, batch);
-    for (const Job *job = batch; job; job = job->next)
+    for (const Job *job = batch; job; job = job->next) {
+        bytes += job->bytes;
         if (job->failure.code == CODE_INTERNAL) served_check_devices(lane->served);
+    }
 
     (void)pthread_mutex_lock(&lane->lock);
-    lane->latest_ms = cli_now_ms() - start;
+    if (batch && !batch->failure.code) { // a refusal is quick for any model
+        lane->latest_ms = cli_now_ms() - start;
+        lane->latest_bytes = (double)bytes;
+    }
     lane->idle[lane->idle_count++] = instance;
     if (lane->first) (void)pthread_cond_signal(&lane->work);
     (void)pthread_mutex_unlock(&lane->lock);
@@ -115,7 +128,8 @@ static Job *take_batch(Lane *lane) {
 static bool wait_for_more(Lane *lane) {
     enum { LOOK_EVERY_MS = 100 }; // for a stop
     const double now = cli_now_ms(), until = lane->first->queued_ms + (lane->served->config.delay_us / 1e3);
-    if (lane->rows_waiting >= lane->kind->room(lane->served) || now >= until || lane->served->server->stopping)
+    if (!lane->first->rows || lane->rows_waiting >= lane->kind->room(lane->served) || now >= until ||
+        lane->served->server->stopping)
         return false;
     const int64_t nanoseconds = (int64_t)(fmin(until, now + LOOK_EVERY_MS) * 1e6);
     (void)pthread_cond_clockwait(&lane->work, &lane->lock, CLOCK_MONOTONIC,
@@ -180,7 +194,7 @@ Lane *lane_open(Served *served, Task task, bool warm) {
                    .opened = PTHREAD_COND_INITIALIZER,
                    .idle = (void **)cli_need(calloc(count, sizeof *lane->idle)),
                    .end = &lane->first,
-                   .latest_ms = INFINITY}; // the first run may have to build
+                   .latest_ms = INFINITY};
     (void)pthread_mutex_lock(&lane->lock);
     int error = 0;
     while (lane->worker_count < count &&
@@ -212,6 +226,12 @@ void lane_close(Lane *lane) {
     free(lane);
 }
 
+static bool is_quick(const Lane *lane, const Job *job) {
+    const double expected_ms = lane->latest_ms * fmax((double)job->bytes / (lane->latest_bytes + 1), 1);
+    return !lane->first && lane->idle_count && !lane->served->config.delay_us && expected_ms < QUICK_MS &&
+           lane->kind->is_ready(lane->idle[lane->idle_count - 1], job);
+}
+
 static bool admit(Lane *lane, Job *job, bool may_run) {
     // A lack of memory or of a file may have passed.
     if (has_failed(lane) && lane->worker_count && lane->failure.code != CODE_INVALID) {
@@ -223,7 +243,7 @@ static bool admit(Lane *lane, Job *job, bool may_run) {
     if (lane->waiting >= (size_t)job->server->max_queue)
         return REFUSE(&job->failure, CODE_BUSY, "the model's queue is full, with %zu requests", lane->waiting);
     job->server->running++;
-    if (may_run && !lane->first && lane->idle_count && !lane->served->config.delay_us && lane->latest_ms < QUICK_MS) {
+    if (may_run && is_quick(lane, job)) {
         run_batch(lane, job);
         return true;
     }

@@ -14,6 +14,8 @@ typedef struct {
     // The rows that a batch may have now.
     int64_t (*room)(const struct Served *served);
     bool (*joins)(const Job *first, const Job *other);
+    // Whether it would run a lone job with nothing to build or wait for.
+    bool (*is_ready)(void *instance, const Job *job);
     // Gives each job of a list its results or its failure, and its times.
     void (*run)(void *instance, Job *batch);
 } LaneKind;

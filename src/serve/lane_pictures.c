@@ -8,9 +8,20 @@
 enum { GPU_CALL = 64, CPU_CALL = 8 };
 
 typedef struct {
+    Job *job;
+    int64_t row;
+} Place;
+
+typedef struct {
+    const Served *served;
     stoker_vision *vision;
     bool detects;
+    size_t kept; // its part of the server's `pixel_bytes`: the library's memory stays as large as the largest call
+
+    // Of the next call.
+    size_t count, bytes;
     stoker_picture pictures[MAX_PICTURES];
+    Place places[MAX_PICTURES];
     stoker_result results[MAX_PICTURES];
 } Instance;
 
@@ -19,8 +30,15 @@ static int64_t room(const Served *served) {
     return named >= 0 ? min64(max64(named, 1), MAX_PICTURES) : served->gpu ? GPU_CALL : CPU_CALL;
 }
 
+static void free_pixels(Instance *instance) {
+    stoker_vision_trim(instance->vision);
+    instance->served->server->pixel_bytes -= instance->kept;
+    instance->kept = 0;
+}
+
 static void close_instance(void *resource) {
     Instance *instance = resource;
+    free_pixels(instance);
     stoker_vision_destroy(instance->vision);
     free(instance);
 }
@@ -43,6 +61,7 @@ static void *open_instance(Served *served, Task task, size_t device, bool warm, 
     stoker_vision_options options = {sizeof options, &model, settings->labels, .top = settings->top};
     (void)preparation_apply(&settings->preparation, &options); // the library says what is wrong
     Instance *instance = cli_need(calloc(1, sizeof *instance));
+    instance->served = served;
     instance->detects = task == TASK_DETECT;
     stoker_status status =
         (instance->detects ? stoker_detector_load : stoker_classifier_load)(served->path, &options, &instance->vision);
@@ -58,43 +77,70 @@ static bool joins(const Job *first, const Job *other) {
     return a->score == b->score && a->iou == b->iou && a->most == b->most;
 }
 
-// The library's results last only until the next call. Their labels last as long as the lane.
-static bool keep_results(Job *job, const stoker_result *results) {
-    job->results = job_allocate(job, (size_t)job->rows, sizeof *results);
-    NEED(job->results);
-    for (int64_t i = 0; i < job->rows; i++) {
-        stoker_result *own = &job->results[i];
-        *own = results[i];
-        const size_t bytes = own->status ? strlen(own->error) + 1 : own->count * sizeof *own->findings;
-        void *copy = job_allocate(job, bytes, 1);
-        NEED(copy);
-        if (own->status)
-            own->error = memcpy(copy, own->error, bytes);
-        else if (bytes)
-            own->findings = memcpy(copy, own->findings, bytes);
-    }
-    return true;
+// A call of several pictures may build a size of batch.
+static bool is_ready(void *, const Job *job) {
+    return job->rows == 1 && memory_held(job->server) + job->bytes <= memory_limit(job->server);
 }
 
-[[gnu::nonnull]] static void run(void *resource, Job *batch) {
-    Instance *instance = resource;
-    size_t count = 0;
-    for (const Job *job = batch; job; job = job->next)
-        for (int64_t i = 0; i < job->rows; i++) instance->pictures[count++] = job->pictures[i];
-    const Limits *limits = &batch->limits;
-    if (instance->detects)
-        (void)stoker_detector_set_limits(instance->vision, limits->score, limits->iou, (size_t)limits->most);
+// The library's results last only until the next call. Their labels last as long as the lane.
+static void keep_result(Place place, const stoker_result *result) {
+    stoker_result *own = &place.job->results[place.row];
+    *own = *result;
+    const size_t bytes = own->status ? strlen(own->error) + 1 : own->count * sizeof *own->findings;
+    void *copy = job_allocate(place.job, bytes, 1);
+    if (copy && own->status)
+        own->error = memcpy(copy, own->error, bytes);
+    else if (copy && bytes)
+        own->findings = memcpy(copy, own->findings, bytes);
+}
 
+static void call(Instance *instance) {
+    const Place *places = instance->places;
+    const size_t count = instance->count;
     const double start = cli_now_ms();
     const stoker_status status = stoker_vision_run(instance->vision, instance->pictures, count, instance->results);
     stoker_stats stats = {sizeof stats};
-    if (!status && count && stoker_vision_stats(instance->vision, &stats) == STOKER_OK) {
+    if (!status && stoker_vision_stats(instance->vision, &stats) == STOKER_OK) {
         const double model_ms = stats.copy_in_ms + stats.execute_ms + stats.copy_out_ms;
-        lane_note_run(batch, nullptr, &stats, fmax(cli_now_ms() - start - model_ms, 0));
+        lane_note_run(places->job, places[count - 1].job->next, &stats, fmax(cli_now_ms() - start - model_ms, 0));
     }
-    const stoker_result *results = instance->results;
-    for (Job *job = batch; job; results += job->rows, job = job->next)
-        if (succeeded(&job->failure, status)) (void)keep_results(job, results);
+    for (size_t i = 0; i < count; i++)
+        if (succeeded(&places[i].job->failure, status)) keep_result(places[i], &instance->results[i]);
 }
 
-const LaneKind PICTURE_LANE = {open_instance, close_instance, room, joins, run};
+// Calls that take the server past its limit go one at a time, since their jobs have been accepted.
+static void call_within_memory(Instance *instance) {
+    static pthread_mutex_t overdraft = PTHREAD_MUTEX_INITIALIZER;
+    Server *server = instance->served->server;
+    const size_t more = instance->bytes > instance->kept ? instance->bytes - instance->kept : 0;
+    instance->kept += more;
+    server->pixel_bytes += more;
+    const bool overdraws = more && memory_held(server) > memory_limit(server);
+    if (overdraws) (void)pthread_mutex_lock(&overdraft);
+    call(instance);
+    if (!memory_may_be_kept(server)) free_pixels(instance);
+    if (overdraws) (void)pthread_mutex_unlock(&overdraft);
+    instance->count = instance->bytes = 0;
+}
+
+// Large pictures are divided among several calls, so that all of a lane's instances may keep their memory.
+[[gnu::nonnull]] static void run(void *resource, Job *batch) {
+    Instance *instance = resource;
+    const Served *served = instance->served;
+    const size_t share = memory_limit(served->server) / (2 * served->device_count * (size_t)served->instances);
+    const Limits *limits = &batch->limits;
+    if (instance->detects)
+        (void)stoker_detector_set_limits(instance->vision, limits->score, limits->iou, (size_t)limits->most);
+    for (Job *job = batch; job; job = job->next) {
+        job->results = job_allocate(job, (size_t)job->rows, sizeof *job->results);
+        for (int64_t row = 0; row < job->rows && !job->failure.code; row++) {
+            if (instance->count && instance->bytes + job->pixel_bytes[row] > share) call_within_memory(instance);
+            instance->pictures[instance->count] = job->pictures[row];
+            instance->places[instance->count++] = (Place){job, row};
+            instance->bytes += job->pixel_bytes[row];
+        }
+    }
+    if (instance->count) call_within_memory(instance);
+}
+
+const LaneKind PICTURE_LANE = {open_instance, close_instance, room, joins, is_ready, run};

@@ -59,6 +59,10 @@ static bool joins(const Job *first, const Job *other) {
     return true;
 }
 
+static bool is_ready(void *instance, const Job *job) {
+    return stoker_session_is_ready(((Instance *)instance)->session, job->inputs, job->input_count);
+}
+
 // Runs for the jobs from `first` up to `end`.
 static stoker_status run_timed(const Instance *instance, Job *first, const Job *end, const stoker_tensor *inputs,
                                stoker_tensor *outputs) {
@@ -188,8 +192,7 @@ static bool run_rows(const Instance *instance, Job *batch, int64_t done, int64_t
         if (!job->failure.code) (void)run_alone(instance, job);
     // Shapes that the model cannot run fail the proof too, and say nothing of other requests.
     if (doubt.code && !batch->failure.code) served_stop_merging(instance->served, doubt.text);
-    // What is kept for the next batch counts against the limit, so it must never be enough to turn requests away.
-    if (buffers_held() > (size_t)instance->served->server->memory_mib * MIB / 2) free_memory(instance);
+    if (!memory_may_be_kept(instance->served->server)) free_memory(instance);
 }
 
-const LaneKind TENSOR_LANE = {open_instance, close_instance, room, joins, run};
+const LaneKind TENSOR_LANE = {open_instance, close_instance, room, joins, is_ready, run};

@@ -1,5 +1,6 @@
 // The text format of Protocol Buffers, read with no schema.
 #include <ctype.h>
+#include <errno.h>
 #include <string.h>
 
 #include "serve/config.h"
@@ -123,4 +124,13 @@ json_t *pbtxt_parse(Bytes text, Failure *failure) {
     if (read) return message;
     json_decref(message);
     return nullptr;
+}
+
+bool pbtxt_integer(const json_t *value, int64_t *number) {
+    const char *text = json_string_value(value);
+    NEED(text);
+    char *end;
+    errno = 0;
+    *number = strtoll(text, &end, 0);
+    return end > text && !*end && !errno;
 }

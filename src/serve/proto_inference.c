@@ -6,7 +6,7 @@
 
 enum { MODEL_NAME = 1, MODEL_VERSION, ID, PARAMETERS, INPUTS, WANTED, RAW_INPUTS };
 enum { OUTPUTS = 5, RAW_OUTPUTS };
-enum { NAME = 1, DATATYPE, SHAPE, TENSOR_PARAMETERS, CONTENTS };
+enum { NAME = 1, DATATYPE = 2, SHAPE = 3, CONTENTS = 5 }; // an input's parameters have the request's number
 enum { WANTED_PARAMETERS = 2 };
 enum { KEY = 1, VALUE };
 enum { AS_BOOL = 1, AS_INT64, AS_STRING, AS_DOUBLE, AS_UINT64 };
@@ -22,27 +22,29 @@ static size_t count_fields(Message message, int number) {
     return count;
 }
 
-static bool read_parameter(Job *job, const char *name, Message value) {
-    const Message string = wire_field(value, AS_STRING);
-    char number[32];
+// An InferParameter as JSON would spell it. Null after a failure.
+static const char *read_value(Job *job, Message value) {
+    if (wire_present(wire_field(value, AS_STRING))) return read_text(job, value, AS_STRING);
+    char text[32];
     uint64_t bits;
+    if (wire_next_number(&(Numbers){value, AS_BOOL, WIRE_VARINT}, &bits)) return bits ? "true" : "false";
     if (wire_next_number(&(Numbers){value, AS_DOUBLE, WIRE_FIXED64}, &bits))
-        (void)snprintf(number, sizeof number, "%.17g", element_real(STOKER_FLOAT64, &bits, 0));
+        (void)snprintf(text, sizeof text, "%.17g", element_real(STOKER_FLOAT64, &bits, 0));
+    else if (wire_next_number(&(Numbers){value, AS_UINT64, WIRE_VARINT}, &bits))
+        (void)snprintf(text, sizeof text, "%llu", (unsigned long long)bits);
     else
-        (void)snprintf(number, sizeof number, "%lld",
-                       (long long)wire_integer(value, AS_INT64, wire_integer(value, AS_UINT64, 0)));
-    const char *text = wire_present(string) ? job_text(job, string.bytes) : number;
-    return text && job_set(job, name, text, false);
+        (void)snprintf(text, sizeof text, "%lld", (long long)wire_integer(value, AS_INT64, 0));
+    return job_text(job, (Bytes){(unsigned char *)text, strlen(text)});
 }
 
-// Those of the request are taken, and those of a tensor only checked.
-static bool read_parameters(Job *job, Message owner, int number, bool of_tensor) {
-    for (Message entry; wire_next(&owner, number, &entry);) {
+// `wanted` is null unless they are of an output.
+static bool read_parameters(Job *job, Message owner, bool of_tensor, Wanted *wanted) {
+    for (Message entry; wire_next(&owner, wanted ? WANTED_PARAMETERS : PARAMETERS, &entry);) {
         if (++job->parameter_count > MAX_TENSORS)
             return INVALID(job, "the request has more than %d parameters", MAX_TENSORS);
-        const char *name = read_text(job, entry, KEY);
-        NEED(name &&
-             (of_tensor ? job_check_extension(job, name) : read_parameter(job, name, wire_field(entry, VALUE))));
+        const char *name = read_text(job, entry, KEY), *value = read_value(job, wire_field(entry, VALUE));
+        NEED(name && value);
+        NEED(of_tensor ? job_set_for_tensor(job, wanted, name, value) : job_set(job, name, value, false));
     }
     return true;
 }
@@ -76,7 +78,7 @@ static bool read_contents(Job *job, stoker_tensor *input, Message contents) {
 static bool read_input(Job *job, Message tensor, Message raw, stoker_tensor *input) {
     input->name = read_text(job, tensor, NAME);
     const char *datatype = read_text(job, tensor, DATATYPE);
-    NEED(input->name && datatype && read_parameters(job, tensor, TENSOR_PARAMETERS, true));
+    NEED(input->name && datatype && read_parameters(job, tensor, true, nullptr));
     const Numbers shape = {tensor, SHAPE, WIRE_VARINT};
     wire_copy_numbers(shape, MAX_RANK, sizeof *input->shape, input->shape);
     NEED(input_describe(job, input, datatype, wire_count_numbers(shape)));
@@ -90,7 +92,7 @@ static bool read_request(Job *job, Message request) {
     const char *name = read_text(job, request, MODEL_NAME), *version = read_text(job, request, MODEL_VERSION);
     job->id = read_text(job, request, ID);
     NEED(name && version && job->id && job_open(job, name, version));
-    NEED(read_parameters(job, request, PARAMETERS, false));
+    NEED(read_parameters(job, request, false, nullptr));
     NEED(job_expect(job, count_fields(request, INPUTS), count_fields(request, WANTED)));
     const size_t raw_count = count_fields(request, RAW_INPUTS);
     if (raw_count && raw_count != job->input_count)
@@ -103,7 +105,7 @@ static bool read_request(Job *job, Message request) {
     for (size_t i = 0; i < job->wanted_count; i++) {
         NEED(wire_next(&outputs, WANTED, &field));
         job->wanted[i] = (Wanted){read_text(job, field, NAME)};
-        NEED(job->wanted[i].name && read_parameters(job, field, WANTED_PARAMETERS, true));
+        NEED(job->wanted[i].name && read_parameters(job, field, true, &job->wanted[i]));
     }
     return true;
 }
@@ -114,7 +116,18 @@ bool proto_read_request(Job *job) {
     return wire.damage ? INVALID(job, "the message is no ModelInferRequest") : read;
 }
 
-void proto_write_reply(const Job *job, Buffer *reply) {
+// Clients of a stream know by it that a request has no more replies to come.
+static void mark_final(Buffer *reply) {
+    const size_t entry = reply->size;
+    proto_text(reply, KEY, "triton_final_response");
+    const size_t value = reply->size;
+    proto_integer(reply, AS_BOOL, true);
+    proto_enclose(reply, VALUE, value);
+    proto_enclose(reply, PARAMETERS, entry);
+}
+
+void proto_write_reply(const Job *job, bool streamed, Buffer *reply) {
+    if (streamed) mark_final(reply);
     if (job->served) proto_text(reply, MODEL_NAME, job->served->name);
     if (job->served) proto_text(reply, MODEL_VERSION, job->served->version);
     if (job->id && *job->id) proto_text(reply, ID, job->id);

@@ -9,8 +9,12 @@ json_t *answer_live(const Question *question) { return json_pack("{s:b}", "live"
 
 static bool can_serve(const Server *server) { return !server->broken && !server->stopping; }
 
-json_t *answer_ready(const Question *question) {
-    return json_pack("{s:b}", "ready", can_serve(question->server) && repository_is_ready(question->server));
+static bool is_ready(Server *server) { return can_serve(server) && repository_is_ready(server); }
+
+json_t *answer_ready(const Question *question) { return json_pack("{s:b}", "ready", is_ready(question->server)); }
+
+json_t *answer_health(const Question *question) {
+    return json_pack("{s:s}", "status", is_ready(question->server) ? "SERVING" : "NOT_SERVING");
 }
 
 json_t *answer_model_ready(const Question *question) {
@@ -22,8 +26,8 @@ json_t *answer_model_ready(const Question *question) {
 }
 
 json_t *answer_server(const Question *) {
-    return json_pack("{s:s,s:s,s:[s,s,s,s]}", "name", "stoker", "version", stoker_version(), "extensions",
-                     "binary_tensor_data", "model_configuration", "model_repository", "statistics");
+    return json_pack("{s:s,s:s,s:[s,s,s,s,s]}", "name", "stoker", "version", stoker_version(), "extensions",
+                     "binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics");
 }
 
 // One model
@@ -52,11 +56,18 @@ static json_t *describe_ports(const Served *served, bool inputs, bool of_config,
     const stoker_port *ports = (inputs ? stoker_model_inputs : stoker_model_outputs)(served->models[0], &count);
     json_t *list = json_array();
     for (const stoker_port *port = ports; port < ports + count; port++) {
-        json_t *shape = port->rank < 0 ? json_pack("[i]", -1) : json_array();
-        for (int i = hidden; i < port->rank; i++) (void)json_array_append_new(shape, json_integer(port->shape[i]));
-        (void)json_array_append_new(list, json_pack("{s:o,s:s+,s:o}", "name", cli_json_text(port->name),
+        const Declared *declared = config_port(&served->config, port->name, inputs);
+        const bool reshapes = declared && declared->reshapes;
+        const int rank = reshapes ? declared->outer.rank : port->rank;
+        const int64_t *dims = reshapes ? declared->outer.dims : port->shape;
+        json_t *shape = rank < 0 ? json_pack("[i]", -1) : json_array();
+        for (int i = hidden; i < rank; i++) (void)json_array_append_new(shape, json_integer(dims[i]));
+        const char *format = declared && declared->format ? declared->format : "FORMAT_NONE";
+        (void)json_array_append_new(list, json_pack("{s:o,s:s+,s:o*,s:o}", "name", cli_json_text(port->name),
                                                     of_config ? "data_type" : "datatype", of_config ? "TYPE_" : "",
-                                                    datatype_name(port->type), of_config ? "dims" : "shape", shape));
+                                                    datatype_name(port->type), "format",
+                                                    of_config && inputs ? cli_json_text(format) : nullptr,
+                                                    of_config ? "dims" : "shape", shape));
     }
     return list;
 }
@@ -86,9 +97,7 @@ static json_t *describe_config(const Question *, Served *served) {
     add_parameter(parameters, "task", served->picture_task ? TASK_NAMES[served->picture_task] : nullptr);
     add_parameter(parameters, "runs_singly", mixes ? served->why_mixes.text : nullptr);
     add_parameter(parameters, "ignored", served->config.ignored.at);
-    const int most = !mixes              ? (int)served->most_rows
-                     : served->has_batch ? (int)max64(served->config.settings.max_batch, 0)
-                                         : 0;
+    const int most = served_max_batch(served);
     return json_pack("{s:o,s:s,s:s,s:i,s:o,s:o,s:[{s:s,s:i}],s:o*,s:o}", "name", cli_json_text(served->name),
                      "platform", "stoker", "backend", "stoker", "max_batch_size", most, "input",
                      describe_ports(served, true, true, most > 0), "output",

@@ -16,6 +16,8 @@ typedef json_t *Answer(const Question *question);
 
 // Each is an object with one member, which says yes or no.
 Answer answer_live, answer_ready, answer_model_ready;
+// That of gRPC's own health service.
+Answer answer_health;
 Answer answer_server, answer_metadata, answer_config, answer_statistics, answer_index;
 // These may take as long as a build.
 Answer answer_load, answer_unload;

@@ -4,11 +4,14 @@
 
 #include <poll.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "serve/folder.h"
 
 // Between two looks. The second keeps a folder that also holds a great many pictures from taking a core.
 enum { LEAST_PAUSE_MS = 1000, PAUSE_PER_LISTING = 20 };
+enum { LOAD_GRACE_SECONDS = 2 };
 
 typedef struct {
     int64_t number; // negative for a fault of the whole model
@@ -26,7 +29,7 @@ typedef struct Model {
     char *name;
     Versions versions;   // newest first
     Stamp settled, seen; // when it was last updated, and at the latest look; 0 when it is not in the folder
-    atomic_bool unloaded;
+    atomic_bool tried, unloaded;
     struct Model *next;
 } Model;
 
@@ -140,6 +143,7 @@ static void update(Server *server, Model *model, const Found *found, bool retry)
     }
     model->settled = model->seen = found->stamp;
     put_in_place(server->repository, model, versions);
+    model->tried = true;
 }
 
 static void set_reason(Repository *repository, Model *model, const char *reason) {
@@ -209,7 +213,7 @@ static void *watch(void *context) {
         if (!atomic_exchange(&repository->loaded, true) && !server->stopping)
             cli_note("%s", !repository->models           ? "ready, but the folder has no models yet"
                            : repository_is_ready(server) ? "ready"
-                                                         : "not ready, as no model could be loaded");
+                                                         : "not ready, as a model could not be loaded");
         (void)pthread_mutex_unlock(&repository->updating);
     } while (poll(&(struct pollfd){server->stop_event, POLLIN}, 1, pause) <= 0);
     return nullptr;
@@ -227,6 +231,12 @@ void repository_watch(Server *server) {
 
 void repository_close(Server *server) {
     Repository *repository = server->repository;
+    // A build can take minutes, and no request is left to wait for it.
+    if (pthread_mutex_timedlock(&repository->updating, &(struct timespec){time(nullptr) + LOAD_GRACE_SECONDS}) != 0) {
+        cli_note("leaving a load unfinished");
+        _exit(EXIT_SUCCESS);
+    }
+    (void)pthread_mutex_unlock(&repository->updating);
     if (repository->watched) (void)pthread_join(repository->watcher, nullptr);
     while (repository->models) remove_model(repository, &repository->models);
     free(repository);
@@ -247,8 +257,8 @@ bool repository_load(Server *server, const char *name, Failure *failure) {
     const Found *found = found_named(&founds, name);
     Model *model = model_named(repository, name);
     if (found && model) {
-        model->unloaded = false;
         update(server, model, found, true);
+        model->unloaded = false;
         for (size_t i = 0; i < model->versions.count && !failure->code; i++)
             if (model->versions.at[i].reason)
                 failure_set(failure, CODE_INVALID, "cannot load '%s': %s", name, model->versions.at[i].reason);
@@ -311,13 +321,16 @@ void repository_visit(Server *server, void (*visit)(const Listed *listed, void *
     (void)pthread_mutex_unlock(&server->repository->lock);
 }
 
+// A model that is new to a running server does not count until it has been tried, or each would cause an outage.
 bool repository_is_ready(Server *server) {
+    const bool loaded = server->repository->loaded;
     bool serves = false, has_failed = false;
     (void)pthread_mutex_lock(&server->repository->lock);
     for (const Model *model = server->repository->models; model; model = model->next) {
-        serves |= version_in(model->versions, -1) != nullptr;
-        has_failed |= !model->unloaded;
+        const bool own = version_in(model->versions, -1);
+        serves |= own;
+        has_failed |= !own && model->tried && !model->unloaded;
     }
     (void)pthread_mutex_unlock(&server->repository->lock);
-    return server->repository->loaded && (serves || !has_failed);
+    return loaded && (!has_failed || (serves && !server->strict_readiness));
 }

@@ -7,7 +7,7 @@
 void repository_open(Server *server);
 // Starts the thread that loads the folder and follows it until the server stops.
 void repository_watch(Server *server);
-// No job may be left.
+// No job may be left. If a load goes on for long, the process ends.
 void repository_close(Server *server);
 
 // Whether the folder has been loaded, and not in vain.

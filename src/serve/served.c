@@ -1,7 +1,8 @@
-// Loading a version. A first look at the model's ports decides the ranges that it is then loaded with, so that no size
-// of batch has to be built while requests wait.
+// Loading a version. The model's ports decide the ranges that it gets, so that no size of batch has to be built while
+// requests wait.
 #include "serve/served.h"
 
+#include <limits.h>
 #include <string.h>
 
 enum {
@@ -45,17 +46,22 @@ static const stoker_dim *range_of(const Served *served, const stoker_model *mode
     return own ? own : find_dim(carried, count, name);
 }
 
-// The command line speaks of all models, so each takes only the dimensions that it has.
-static void name_dims(Served *served, const stoker_port *ports, size_t count) {
-    const stoker_options *own = &served->config.own.model, *common = &served->server->arguments->model;
-    for (size_t i = 0; i < own->dim_count; i++) served->dims[served->dim_count++] = own->dims[i];
+// The command line speaks of all models, so each takes only the dimensions that it has. Gives whether one is fixed.
+static bool add_common_dims(Served *served) {
+    const stoker_options *common = &served->server->arguments->model;
+    size_t count;
+    const stoker_port *ports = stoker_model_inputs(served->models[0], &count);
+    bool fixes = false;
     for (const stoker_port *port = ports; port < ports + count; port++) {
         for (int axis = 0; axis < port->rank; axis++) {
             const stoker_dim *dim = find_dim(common->dims, common->dim_count, port->dim_names[axis]);
-            if (dim && !find_dim(served->dims, served->dim_count, dim->name)) served->dims[served->dim_count++] = *dim;
+            if (!dim || find_dim(served->dims, served->dim_count, dim->name)) continue;
+            served->dims[served->dim_count++] = *dim;
+            fixes |= dim->min == dim->max;
         }
     }
     served->named_dim_count = served->dim_count;
+    return fixes;
 }
 
 // Describes a usual request of one row, and gives its bytes; 0 if a dimension has no usual length.
@@ -72,6 +78,11 @@ static size_t usual_inputs(const Served *served, const stoker_model *model, stok
         bytes += tensor_bytes(&inputs[i]) / (size_t)max64(inputs[i].shape[0], 1);
     }
     return bytes;
+}
+
+int served_max_batch(const Served *served) {
+    if (!served->mixes) return (int)min64(served->most_rows, INT_MAX);
+    return served->has_batch ? (int)max64(served->config.settings.max_batch, 0) : 0;
 }
 
 void served_stop_merging(Served *served, const char *reason) {
@@ -91,7 +102,9 @@ bool served_check_rows(Served *served, const stoker_model *model, const stoker_t
     return status == STOKER_OK;
 }
 
-static void choose_batch(Served *served, const stoker_model *model, const stoker_port *ports, size_t count) {
+static void choose_batch(Served *served, const stoker_model *model) {
+    size_t count;
+    const stoker_port *ports = stoker_model_inputs(model, &count);
     const int named = served->config.settings.max_batch;
     served->has_batch = count > 0;
     for (size_t i = 0; i < count; i++) served->has_batch &= ports[i].rank > 0 && ports[i].shape[0] < 0;
@@ -117,8 +130,7 @@ static void choose_batch(Served *served, const stoker_model *model, const stoker
     // Unless rows are apart, a larger request could not be cut to fit the range.
     for (size_t i = 0; proven && i < count && served->dim_count < COUNT_OF(served->dims); i++)
         if (!range_of(served, model, ports[i].dim_names[0]))
-            served->dims[served->dim_count++] =
-                (stoker_dim){cli_need(strdup(ports[i].dim_names[0])), 0, 1, served->most_rows};
+            served->dims[served->dim_count++] = (stoker_dim){ports[i].dim_names[0], 0, 1, served->most_rows};
 }
 
 // A classifier's only long axis after the batch is its classes.
@@ -133,23 +145,34 @@ static Task guess_task(const stoker_model *model) {
 
 // Loading
 
-static bool look_at_model(Served *served, Failure *failure) {
-    const stoker_options options = served_options(served, 0, false);
-    NEED(succeeded(failure, stoker_model_load(served->path, &options, &served->models[0])));
+static bool load_on(Served *served, size_t device, Failure *failure) {
+    const stoker_options options = served_options(served, device, true);
+    stoker_model_destroy(served->models[device]);
+    return succeeded(failure, stoker_model_load(served->path, &options, &served->models[device]));
+}
+
+// Gives the first device's model the dimensions from `first` on.
+static bool set_dims(Served *served, size_t first, Failure *failure) {
+    return succeeded(failure,
+                     stoker_model_set_dims(served->models[0], served->dims + first, served->dim_count - first));
+}
+
+static bool load_first(Served *served, Failure *failure) {
+    const stoker_options *own = &served->config.own.model;
+    for (size_t i = 0; i < own->dim_count; i++) served->dims[served->dim_count++] = own->dims[i];
+    NEED(load_on(served, 0, failure));
+    // Only a load can make a constant of a dimension.
+    NEED(add_common_dims(served) ? load_on(served, 0, failure) : set_dims(served, own->dim_count, failure));
     const stoker_model *model = served->models[0];
     const Settings *settings = &served->config.settings;
     served->gpu = strcmp(stoker_model_device(model, nullptr), "cpu") != 0;
     served->instances = settings->instances ? settings->instances : served->gpu ? GPU_INSTANCES : 1;
     served->picture_task = guess_task(model);
     if (served->picture_task && settings->task.value) served->picture_task = (Task)settings->task.value;
-    size_t count;
-    const stoker_port *ports = stoker_model_inputs(model, &count);
-    name_dims(served, ports, count);
-    choose_batch(served, model, ports, count);
-    if (!served->dim_count) return true;
-    stoker_model_destroy(served->models[0]);
-    served->models[0] = nullptr;
-    return true;
+    (void)stoker_model_outputs(model, &served->output_count);
+    served->labels = cli_need(calloc(served->output_count + 1, sizeof *served->labels));
+    choose_batch(served, model);
+    return set_dims(served, served->named_dim_count, failure) && reshape_prepare(&served->config, model, failure);
 }
 
 // With a free dimension that has no range, the first request's shape decides what is built.
@@ -170,12 +193,8 @@ static bool build(stoker_model *model, Failure *failure) {
 static bool load(Served *served, const Source *source, Served *earlier, Failure *failure) {
     NEED(config_read(served->server, source->config, &served->config, failure));
     if (served->config.ignored.size) cli_note("%s: ignoring %s", source->config, served->config.ignored.at);
-    NEED(look_at_model(served, failure));
-    for (size_t i = 0; i < served->device_count; i++) {
-        const stoker_options options = served_options(served, i, true);
-        if (!served->models[i]) NEED(succeeded(failure, stoker_model_load(served->path, &options, &served->models[i])));
-        NEED(build(served->models[i], failure));
-    }
+    for (size_t i = 0; i < served->device_count; i++)
+        NEED((i ? load_on(served, i, failure) : load_first(served, failure)) && build(served->models[i], failure));
     for (Task task = 0; task < TASKS; task++) {
         const bool named = task == served->picture_task && served->config.settings.task.value;
         const bool used = earlier && earlier->lanes[task] && lane_await(earlier->lanes[task], &(Failure){});
@@ -213,7 +232,8 @@ void served_release(Served *served) {
     if (!served || served->references-- > 1) return;
     for (Task task = 0; task < TASKS; task++) lane_close(served->lanes[task]);
     for (size_t i = 0; i < served->device_count; i++) stoker_model_destroy(served->models[i]);
-    for (size_t i = served->named_dim_count; i < served->dim_count; i++) free((void *)served->dims[i].name);
+    for (size_t i = 0; i < served->output_count; i++) free((void *)served->labels[i].names);
+    free(served->labels);
     config_free(&served->config);
     free(served->name);
     free(served->path);

@@ -6,6 +6,12 @@
 #include "serve/lane.h"
 #include "serve/tally.h"
 
+// As stoker_model_labels() gives them.
+typedef struct {
+    size_t classes; // 0 until they are read
+    const char **names;
+} Labels;
+
 typedef struct Served {
     Server *server;
     char *name, *path;
@@ -25,7 +31,9 @@ typedef struct Served {
     Failure why_mixes;  // is written once, before that
     atomic_bool proven; // for some shape
 
-    pthread_mutex_t lock; // of the opening of lanes, and of `why_mixes`
+    pthread_mutex_t lock; // of the opening of lanes, `why_mixes` and `labels`
+    Labels *labels;       // of each output
+    size_t output_count;
     _Atomic(Lane *) lanes[TASKS];
     Tally tally;
     atomic_size_t references;
@@ -52,6 +60,8 @@ bool served_check_files(const Served *served, Failure *failure);
 stoker_options served_options(const Served *served, size_t device, bool batched);
 // Whether jobs with inputs like these may share a run. It sets `doubt` if perhaps none may.
 bool served_check_rows(Served *served, const stoker_model *model, const stoker_tensor *inputs, Failure *doubt);
+// As its configuration is reported: 0 if requests have no batch.
+int served_max_batch(const Served *served);
 void served_stop_merging(Served *served, const char *reason);
 // After a failure of the driver: finds out whether it is one that lasts.
 void served_check_devices(const Served *served);

@@ -87,7 +87,7 @@ typedef struct {
     const char *token;             // null if none is needed
     const char *certificate, *key; // the text of PEM files; null without TLS
     CliTexts host_names;           // that requests may address it by
-    bool loopback, no_auth, allow_load;
+    bool loopback, no_auth, allow_load, strict_readiness;
     int body_mib, memory_mib, max_queue, max_connections, idle_seconds;
     const CliArguments *arguments;
     Settings settings;
@@ -97,8 +97,15 @@ typedef struct {
     atomic_bool stopping;
     atomic_bool broken;                  // a GPU has failed for good
     atomic_size_t running;               // jobs in all lanes
+    atomic_size_t pixel_bytes;           // of decoded pictures, which the library holds
     atomic_size_t connections, accepted; // over HTTP; the second are requests that await their reply
 } Server;
+
+// What requests, batches and replies may hold, and do.
+static inline size_t memory_limit(const Server *server) { return (size_t)server->memory_mib * MIB; }
+static inline size_t memory_held(const Server *server) { return buffers_held() + server->pixel_bytes; }
+// What an instance keeps for its next batch counts too, so it must never be enough to turn requests away.
+static inline bool memory_may_be_kept(const Server *server) { return memory_held(server) <= memory_limit(server) / 2; }
 
 // A server with every default, which listens nowhere yet.
 Server server_default(const CliArguments *arguments);

@@ -8,16 +8,20 @@
 #include <sys/eventfd.h>
 
 #include "serve/calls.h"
+#include "serve/metadata.h"
 
-enum { MAX_STREAMS = 1024, WINDOW = 16 * MIB, MAX_CALLS = 1 << 16, PREFIX = 5, SEND_AT_ONCE = 256 << 10 };
-enum { PATH, AUTHORITY, ORIGIN, AUTHORIZATION, CONTENT_TYPE, ENCODING, HEADERS };
+enum { MAX_STREAMS = 1024, WINDOW = 16 * MIB, MAX_CALLS = 1 << 16, SEND_AT_ONCE = 256 << 10 };
+enum { PATH, AUTHORITY, ORIGIN, AUTHORIZATION, CONTENT_TYPE, ENCODING, TIMEOUT, STRICT, HEADERS };
+enum { MAX_OPEN_REQUEST = 1024 }; // from a client that needs no token
 
 typedef struct Stream {
     Streams *owner;
     int32_t id;
     char *headers[HEADERS];
     const Method *method;
+    double deadline_ms;
     Failure failure; // of the whole stream, which is told after the replies that are due
+    bool spoilt;     // that is a call's, so no later reply is due
 
     unsigned char prefix[PREFIX];
     size_t prefix_size, expected;
@@ -51,22 +55,6 @@ static nghttp2_nv field(const char *name, const char *value) {
     return (nghttp2_nv){(uint8_t *)name, (uint8_t *)value, strlen(name), strlen(value)};
 }
 
-static const char *grpc_status(Code code) {
-    switch (code) {
-    case CODE_OK: return "0";
-    case CODE_INVALID: return "3";
-    case CODE_EXPIRED: return "4";
-    case CODE_NOT_FOUND: return "5";
-    case CODE_FORBIDDEN: return "7";
-    case CODE_TOO_LARGE:
-    case CODE_BUSY: return "8";
-    case CODE_UNIMPLEMENTED: return "12";
-    case CODE_UNAVAILABLE: return "14";
-    case CODE_NO_TOKEN: return "16";
-    default: return "13";
-    }
-}
-
 static bool is_over(const Stream *stream) { return stream->ended && !stream->first; }
 
 static bool is_grpc(const Stream *stream) {
@@ -80,15 +68,13 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *to, size_t
 // The fields before any reply, those after all, or both at once, which lets a client try again.
 static void send_fields(Stream *stream, bool leading, bool trailing) {
     Buffer message = {};
-    buffer_text(&message, "");
-    for (const unsigned char *c = (unsigned char *)stream->failure.text; trailing && *c; c++)
-        buffer_format(&message, *c < ' ' || *c > '~' || *c == '%' || (*c == ' ' && !c[1]) ? "%%%02X" : "%c", *c);
+    if (trailing && stream->failure.code) grpc_message(&message, stream->failure.text);
     enum { LEADING_FIELDS = 3 };
     // Any other client would take 200 for a success.
     const nghttp2_nv fields[] = {
         field(":status", is_grpc(stream) ? "200" : "415"), field("content-type", "application/grpc"),
         field("grpc-accept-encoding", "identity,deflate,gzip"), field("grpc-status", grpc_status(stream->failure.code)),
-        field("grpc-message", message.failed ? "" : message.at)};
+        field("grpc-message", message.at ? message.at : "")};
     const size_t status_fields = !trailing ? 0 : stream->failure.code ? 2 : 1;
     nghttp2_session *session = stream->owner->session;
     if (leading)
@@ -123,7 +109,10 @@ static ssize_t provide(nghttp2_session *, int32_t, uint8_t *to, size_t room, uin
 static void free_call(Call *call, Buffer *out) {
     Stream *stream = call->job.owner;
     call_finish(call, out);
-    if (out && !stream->method->streams) stream->failure = call->job.failure;
+    if (out && call->fails_stream && call->job.failure.code) {
+        stream->failure = call->job.failure;
+        stream->spoilt = true;
+    }
     stream->owner->calls--;
     free(call);
 }
@@ -132,6 +121,11 @@ static void stop_taking(Stream *stream) {
     if (stream->arriving) free_call(stream->arriving, nullptr);
     stream->arriving = nullptr;
     stream->ended = true;
+}
+
+static void cancel_calls(Stream *stream) {
+    stop_taking(stream);
+    for (Call *call = stream->first; call && !call->job.cancelled; call = call->next) call->job.cancelled = true;
 }
 
 static void free_stream(Stream *stream) {
@@ -147,8 +141,9 @@ static void advance(Stream *stream) {
     for (Call *call; (call = stream->first) && call->finished;) {
         stream->first = call->next;
         if (!stream->first) stream->end = &stream->first;
-        free_call(call, stream->closed ? nullptr : &stream->out);
+        free_call(call, stream->closed || stream->spoilt ? nullptr : &stream->out);
     }
+    if (stream->closed || stream->spoilt) cancel_calls(stream);
     nghttp2_session *session = stream->owner->session;
     if (stream->closed) {
         if (!stream->first) free_stream(stream);
@@ -197,12 +192,6 @@ static void collect(Streams *streams, bool wait) {
     }
 }
 
-static bool check_encoding(const char *encoding, Failure *failure) {
-    if (!encoding || strcmp(encoding, "identity") == 0)
-        return REFUSE(failure, CODE_INTERNAL, "the message is marked as compressed, but no grpc-encoding says how");
-    return can_inflate(encoding, CODE_UNIMPLEMENTED, failure);
-}
-
 static void begin_call(Stream *stream) {
     Streams *streams = stream->owner;
     uint32_t length;
@@ -210,18 +199,22 @@ static void begin_call(Stream *stream) {
     stream->expected = ntohl(length);
     // Refusals are replies too, so a client that never reads them could make them pile up.
     const bool unread =
-        stream->out.size - stream->sent > MIB && buffers_held() > (size_t)streams->server->memory_mib * MIB;
+        stream->out.size - stream->sent > MIB && memory_held(streams->server) > memory_limit(streams->server);
     if (unread || streams->calls >= MAX_CALLS) {
         fail_stream(stream, CODE_BUSY, "too many replies are waiting to be read");
         return;
     }
     Call *call = stream->arriving = cli_need(malloc(sizeof *call));
-    *call =
-        (Call){{streams->server, .owner = stream, .done = note_done}, stream->method, .compressed = *stream->prefix};
+    const char *strict = stream->headers[STRICT];
+    *call = (Call){{streams->server, .deadline_ms = stream->deadline_ms, .owner = stream, .done = note_done},
+                   stream->method,
+                   .compressed = *stream->prefix,
+                   .fails_stream = !stream->method->streams || (strict && strcmp(strict, "true") == 0)};
     streams->calls++;
     job_receive(&call->job, nullptr, 0, stream->expected);
-    if (call->compressed) (void)check_encoding(stream->headers[ENCODING], &call->job.failure);
-    if (stream->method->open && stream->expected) (void)INVALID(&call->job, "the request must be empty");
+    if (call->compressed) (void)grpc_check_encoding(stream->headers[ENCODING], &call->job.failure);
+    if (stream->method->open && stream->expected > MAX_OPEN_REQUEST)
+        (void)INVALID(&call->job, "a health check may have at most %d bytes", MAX_OPEN_REQUEST);
     if (call->job.failure.code) fail_stream(stream, call->job.failure.code, call->job.failure.text);
 }
 
@@ -275,8 +268,8 @@ static int on_begin_headers(nghttp2_session *session, const nghttp2_frame *frame
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name, size_t,
                      const uint8_t *value, size_t, uint8_t, void *) {
     enum { MAX_VALUE = 4096 };
-    static const char *const names[HEADERS] = {":path",         ":authority",   "origin",
-                                               "authorization", "content-type", "grpc-encoding"};
+    static const char *const names[HEADERS] = {":path",        ":authority",    "origin",       "authorization",
+                                               "content-type", "grpc-encoding", "grpc-timeout", "triton_grpc_error"};
     Stream *stream = nghttp2_session_get_stream_user_data(session, frame->hd.stream_id);
     for (int i = 0; stream && i < HEADERS; i++)
         if (!stream->headers[i] && strcmp((const char *)name, names[i]) == 0)
@@ -288,6 +281,7 @@ static bool admit(Stream *stream, Failure *failure) {
     char *const *headers = stream->headers;
     const char *path = headers[PATH] ? headers[PATH] : "";
     stream->method = method_find(path);
+    stream->deadline_ms = grpc_deadline_ms(headers[TIMEOUT]);
     // No page can send gRPC to another origin unasked, so a program may give any authority.
     const Credentials credentials = {headers[ORIGIN] ? headers[AUTHORITY] : nullptr, headers[ORIGIN],
                                      headers[AUTHORIZATION]};
@@ -319,8 +313,6 @@ static int on_sent(nghttp2_session *session, const nghttp2_frame *frame, void *)
 
 static void abandon(Stream *stream) {
     stream->closed = true;
-    stop_taking(stream);
-    for (Call *call = stream->first; call; call = call->next) call->job.cancelled = true;
     advance(stream);
 }
 

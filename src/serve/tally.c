@@ -101,5 +101,5 @@ void tally_write_metrics(Server *server, Buffer *text) {
         buffer_free(&texts[i]);
     }
     buffer_format(text, "# HELP %1$s Memory that requests and replies hold.\n# TYPE %1$s gauge\n%1$s %2$zu\n",
-                  "stoker_request_memory_bytes", buffers_held());
+                  "stoker_request_memory_bytes", memory_held(server));
 }

@@ -72,6 +72,7 @@ def npy():
 def config():
     settings = serving.parameters(head="yolox", mean="1,2,3", dim="n=1:2:3", labels="a.txt", precision="fp16")
     yield from (text.encode() for text in (serving.TRITON_CONFIG, serving.gate(4) + settings))
+    yield b'input { name: "x" format: FORMAT_NCHW dims: [2, -1] reshape { shape: [-1, 0x2] } }'
     yield b'version_policy { latest { num_versions: 2 } all {} } output [{ label_filename: "\\x41" }]'
 
 
@@ -82,7 +83,7 @@ def request():
     arrays = [np.ones((2, 4), kind) for kind in ("f4", "f2", "f8", "?", "u2")] + [np.int64([1, -7])]
     for model, x in itertools.product("ab", arrays):
         message = serving.grpc_request(model, x=x)
-        message.outputs.add(name="y")
+        message.outputs.add(name="y").parameters["classification"].int64_param = 2 * (model == "a")
         message.parameters["timeout"].int64_param = 9999
         yield from (model.encode() + serving.json_request(x=x), b"m" + message.SerializeToString())
         yield from (b"h" + serving.grpc_bytes(message, method) for method in ("ModelInfer", "ModelStreamInfer"))

@@ -1,5 +1,8 @@
 #include "cuda/card.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "image/raster.h"
 
 enum { OLDEST_ARCHITECTURE = 75, NAME_BYTES = 256 };
@@ -125,6 +128,18 @@ Status kernel_queue(CUstream stream, const CUDA_KERNEL_NODE_PARAMS *kernel) {
               kernel->blockDimY, kernel->blockDimZ, kernel->sharedMemBytes, stream, kernel->kernelParams, nullptr);
 }
 
+static Status read_wgmma(Target *target) {
+    static const char *const modes[] = {[WGMMA_OFF] = "off", [WGMMA_TUNED] = "on", [WGMMA_ALWAYS] = "always"};
+    const char *wanted = getenv("STOKER_WGMMA");
+    if (!wanted || !*wanted) return STOKER_OK;
+    for (size_t mode = 0; mode < COUNT_OF(modes); mode++) {
+        if (strcmp(wanted, modes[mode]) != 0) continue;
+        target->wgmma = target->architecture == HOPPER ? (Wgmma)mode : WGMMA_OFF;
+        return STOKER_OK;
+    }
+    return FAIL(STOKER_INVALID, "STOKER_WGMMA is '%s', but must be off, on or always", wanted);
+}
+
 static Status describe(Pool *pool, Card *card) {
     char *name = NEW_ARRAY(pool, char, NAME_BYTES);
     TRY(CU(cuDeviceGetName, name, NAME_BYTES - 1, card->handle));
@@ -140,7 +155,7 @@ static Status describe(Pool *pool, Card *card) {
     if (card->target.architecture < OLDEST_ARCHITECTURE)
         return FAIL(STOKER_DEVICE, "%s has compute capability %d.%d, and Stoker needs 7.5 or later", name, major,
                     minor);
-    return STOKER_OK;
+    return read_wgmma(&card->target);
 }
 
 static void release_context(void *card) { (void)driver.cuDevicePrimaryCtxRelease(((Card *)card)->handle); }

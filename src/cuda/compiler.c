@@ -6,6 +6,7 @@
 
 #include "cuda/driver.h"
 #include "cuda/nvrtc_calls.h"
+#include "cuda/recipe.h"
 
 // The headers under ops/ and cuda/kernels/, from cmake/embed.cmake.
 extern const int embedded_count;
@@ -124,7 +125,7 @@ Status compile_all(Pool *pool, const Compiler *compiler, size_t count, const cha
     TRY(load_nvrtc());
     // Hopper's own instructions, such as wgmma, need the target with the suffix.
     const int architecture = compiler->architecture;
-    batch.options[0] = pool_format(pool, "-arch=sm_%d%s", architecture, architecture == 90 ? "a" : "");
+    batch.options[0] = pool_format(pool, "-arch=sm_%d%s", architecture, architecture == HOPPER ? "a" : "");
     for (size_t i = 0; i < COUNT_OF(OPTIONS); i++) batch.options[i + 1] = OPTIONS[i];
     return jobs_run(compiler->workers, compiler->progress, "compiling kernels", batch.misses.count, compile_one,
                     &batch);

@@ -10,10 +10,16 @@ typedef struct {
     Pool *pool;
 } Searches;
 
+enum { HOPPER = 90 };
+
+// Whether products may run on Hopper's wgmma: not at all, as the tuner finds best, or wherever they can.
+typedef enum { WGMMA_OFF, WGMMA_TUNED, WGMMA_ALWAYS } Wgmma;
+
 typedef struct {
     int architecture; // 75, 80, 90, ...
     int multiprocessors;
     size_t shared_bytes; // the most that one block can have
+    Wgmma wgmma;
     Searches searches;   // zeroed, nothing is remembered
     size_t skipped;      // so many of a product's first recipes are not needed, and may be null
 } Target;

@@ -26,6 +26,7 @@ static Key choice_key(const Builder *builder, const Class *class, size_t limit) 
     const uint64_t multiprocessors =
         (uint64_t)builder->card->target.multiprocessors; // a partitioned card keeps its name
     Key key = key_with_number(builder->compiler.key, multiprocessors);
+    if (limit != IN_ENGINE) key = key_with_number(key, builder->card->target.wgmma);
     for (size_t i = 0; i < builder->plan->size_count; i++)
         key = key_with_number(key, (uint64_t)builder->plan->usual_sizes[i]);
     return key_with_number(key_with_bytes(key, &class->key, sizeof class->key), limit);

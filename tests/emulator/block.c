@@ -10,7 +10,7 @@
 #include "emulator.h"
 #include "fiber.h"
 
-enum { STACK_BYTES = 128 << 10, MAX_COPIES = 256, MAX_SHARED_BYTES = 228 << 10, SHARED_ALIGNMENT = 128 };
+enum { STACK_BYTES = 128 << 10, MAX_COPIES = 256, MAX_ERRANDS = 4096, MAX_SHARED_BYTES = 228 << 10, SHARED_ALIGNMENT = 128 };
 
 typedef struct {
     void *to;
@@ -25,12 +25,13 @@ typedef struct {
     unsigned mask; // these two while it waits for its warp
     WarpInstruction *instruction;
     void *operands;
+    bool (*ready)(const void *what, unsigned number); // with `operands` and `mask`, while it waits for a condition
     unsigned groups, copies_started, copies_landed;
 } Thread;
 
 // Sets of lanes. One that is live and waits for nothing can run.
 typedef struct {
-    unsigned live, at_instruction, at_barrier, at_inputs;
+    unsigned live, at_instruction, at_barrier, at_inputs, at_condition;
 } Warp;
 
 Position machine_position;
@@ -39,6 +40,8 @@ static const Launch *launch;
 static Thread threads[MAX_THREADS];
 static Copy copies[MAX_THREADS][MAX_COPIES]; // a ring for each thread
 static Warp warps[MAX_THREADS / WARP_LANES];
+static Errand errands[MAX_ERRANDS]; // a ring
+static unsigned errands_started, errands_run;
 static Fiber scheduler;
 static char *shared_end;
 static bool inputs_open;
@@ -109,13 +112,41 @@ void machine_copy_async(void *to, const void *bytes) {
 
 void machine_commit_copies(void) { self()->groups++; }
 
+static void land_copy(Thread *thread) {
+    const Copy *copy = &copies[thread - threads][thread->copies_landed++ % MAX_COPIES];
+    memcpy(copy->to, copy->bytes, sizeof copy->bytes);
+}
+
 void machine_wait_for_copies(int pending_groups) {
-    for (Thread *thread = self(); thread->copies_landed < thread->copies_started; thread->copies_landed++) {
-        const Copy *copy = &copies[machine_position.thread.x][thread->copies_landed % MAX_COPIES];
-        if (copy->group + (unsigned)pending_groups >= thread->groups) break;
-        memcpy(copy->to, copy->bytes, sizeof copy->bytes);
+    Thread *thread = self();
+    const Copy *own = copies[machine_position.thread.x];
+    while (thread->copies_landed < thread->copies_started &&
+           own[thread->copies_landed % MAX_COPIES].group + (unsigned)pending_groups < thread->groups)
+        land_copy(thread);
+}
+
+Errand machine_copies_so_far(void) { return (Errand){.to = self(), .number = self()->copies_started}; }
+
+void machine_land_copies(const Errand *so_far) {
+    for (Thread *thread = so_far->to; thread->copies_landed < so_far->number;) land_copy(thread);
+}
+
+void machine_wait_until(bool ready(const void *, unsigned), const void *what, unsigned number) {
+    Thread *thread = self();
+    while (!ready(what, number)) {
+        thread->ready = ready;
+        thread->operands = (void *)what;
+        thread->mask = number;
+        wait_among(&own_warp()->at_condition);
     }
 }
+
+void machine_start_errand(Errand errand) {
+    if (errands_started - errands_run == MAX_ERRANDS) machine_fail("too many errands are in flight");
+    errands[errands_started++ % MAX_ERRANDS] = errand;
+}
+
+void machine_poison(void *memory, unsigned bytes) { poison(memory, bytes); }
 
 // The scheduler
 
@@ -154,7 +185,7 @@ static void run_warp(unsigned index) {
     Warp *warp = &warps[index];
     const unsigned first = index * WARP_LANES;
     do {
-        const unsigned ready = warp->live & ~(warp->at_instruction | warp->at_barrier | warp->at_inputs);
+        const unsigned ready = warp->live & ~(warp->at_instruction | warp->at_barrier | warp->at_inputs | warp->at_condition);
         const unsigned order = random_below(WARP_LANES);
         for (unsigned i = 0; i < WARP_LANES; i++) {
             if (!(ready >> (i ^ order) & 1)) continue;
@@ -170,6 +201,27 @@ static unsigned in_order(unsigned i, unsigned count, unsigned order) {
     return order % 2 ? count - 1 - place : place;
 }
 
+static bool wake_those_ready(void) {
+    bool woken = false;
+    for (unsigned i = 0; i < launch->threads; i++) {
+        unsigned *waiting = &warps[i / WARP_LANES].at_condition;
+        if (!(*waiting >> i % WARP_LANES & 1) || !threads[i].ready(threads[i].operands, threads[i].mask)) continue;
+        *waiting &= ~(1U << i % WARP_LANES);
+        woken = true;
+    }
+    return woken;
+}
+
+// Runs the oldest errands, as long as they are for one barrier.
+static void run_errands(void) {
+    if (errands_run == errands_started) machine_fail("threads wait for a phase that nothing will end");
+    const void *barrier = errands[errands_run % MAX_ERRANDS].barrier;
+    while (errands_run != errands_started && errands[errands_run % MAX_ERRANDS].barrier == barrier) {
+        const Errand *errand = &errands[errands_run++ % MAX_ERRANDS];
+        errand->run(errand);
+    }
+}
+
 // Lets the threads go on, once none can run. False when all have ended.
 static bool release_threads(unsigned warp_count) {
     Warp any = {};
@@ -177,11 +229,16 @@ static bool release_threads(unsigned warp_count) {
         any.live |= warp->live;
         any.at_instruction |= warp->at_instruction;
         any.at_inputs |= warp->at_inputs;
+        any.at_condition |= warp->at_condition;
     }
     if (any.at_inputs) {
         memory_reach(REACH_ALL);
         inputs_open = true;
         for (unsigned i = 0; i < warp_count; i++) warps[i].at_inputs = 0;
+        return true;
+    }
+    if (any.at_condition) {
+        while (!wake_those_ready()) run_errands();
         return true;
     }
     if (any.at_instruction) machine_fail("not all lanes of a mask reach the same warp-wide instruction");
@@ -197,6 +254,7 @@ static void run_block(void) {
     poison(kernel->static_shared, static_shared_bytes(kernel));
     poison(machine_position.shared, shared_room);
     memset(warps, 0, sizeof warps);
+    errands_started = errands_run = 0;
     barrier_line = barrier_votes = 0;
     for (unsigned i = 0; i < launch->threads; i++) {
         // Stacks that end at the same offset in their pages would all compete for the same few cache lines.
@@ -211,6 +269,7 @@ static void run_block(void) {
         for (unsigned i = 0; i < warp_count; i++) run_warp(in_order(i, warp_count, order));
     } while (release_threads(warp_count));
 
+    if (errands_run != errands_started) machine_fail("a block ends while copies for its barriers are in flight");
     if (!is_poisoned(machine_position.shared + launch->shared_bytes, shared_room - launch->shared_bytes))
         machine_fail("a store past the end of shared memory");
 }

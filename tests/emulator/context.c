@@ -36,6 +36,11 @@ const Card *card(void) {
     return nullptr;
 }
 
+static int multiprocessors(void) {
+    const char *wanted = getenv("STOKER_EMULATE_MULTIPROCESSORS");
+    return wanted ? (int)strtol(wanted, nullptr, 10) : card()->multiprocessors;
+}
+
 CUresult refuse(CUresult result, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
@@ -104,7 +109,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = card()->architecture / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = card()->architecture % 10; break;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = card()->multiprocessors; break;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = multiprocessors(); break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = (int)card()->shared_bytes; break;
     case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: *value = 1'980'000; break;
     case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: *value = 2'619'000; break;

@@ -107,9 +107,10 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *handle, const char *source, const c
     bool made = program->files >= 0 && write_text(program->files, "kernel.cu", source) &&
                 read_file(program->files, "kernel.cu", &program->source);
     for (int i = 0; made && i < header_count; i++) {
-        const bool replaced = strcmp(header_names[i], "cuda/kernels/ptx.cuh") == 0;
-        made = write_text(program->files, header_names[i],
-                          replaced ? "#include \"" DEVICE_HEADERS "/ptx.cuh\"\n" : headers[i]);
+        char ours[PATH_MAX];
+        const bool replaced = strstr(header_names[i], "cuda/kernels/ptx") &&
+                              snprintf(ours, sizeof ours, "#include \"%s%s\"\n", DEVICE_HEADERS, strrchr(header_names[i], '/')) > 0;
+        made = write_text(program->files, header_names[i], replaced ? ours : headers[i]);
     }
     if (made && real_library)
         made = REAL(nvrtcCreateProgram)(&program->real, source, name, header_count, headers, header_names) == 0;

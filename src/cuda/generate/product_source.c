@@ -1,4 +1,4 @@
-// The source of a product: a tiling's sizes and the step's expressions, for kernels/product.cuh.
+// The source of a product: a tiling's sizes and the step's expressions, for kernels/product.cuh or pipeline.cuh.
 #include "cuda/generate/forms.h"
 #include "cuda/generate/operands.h"
 #include "cuda/generate/product.h"
@@ -56,7 +56,8 @@ void product_weigh_input(Plan *plan, Problem *problem) {
     for (int i = 0; i < PRODUCT_RANK; i++) extents[i] = ex_extent(step->product.a_variables[i]);
     extents[A_CHANNEL] = round_up(ceil_div(extents[A_CHANNEL], emitter->lanes), 2);
     const Ex granule = input_granule(emitter, step, extents);
-    const ExList nodes = can_copy(emitter, step, granule) ? (ExList){} : ex_nodes(source->pool, 1, &granule);
+    problem->copied_input = can_copy(emitter, step, granule);
+    const ExList nodes = problem->copied_input ? (ExList){} : ex_nodes(source->pool, 1, &granule);
     FOR_EACH (node, nodes) {
         const Ex e = *node;
         const bool per_lane = ex_uses(e, emitter->lane);
@@ -68,72 +69,11 @@ void product_weigh_input(Plan *plan, Problem *problem) {
     pool_destroy(source->pool);
 }
 
-// The weights
-
-// A piece is one or two column tiles, and its steps go through the taps and the channels.
-enum { PIECE, STEP, THREAD, ELEMENT, WEIGHT_RANK };
-
-static int piece_tiles(const Tiling *t) { return t->column_tiles % 2 ? 1 : 2; }
-
-// The weight that mma wants in that element of that thread's fragments.
-static Ex fragment_weight(const Step *step, const Tiling *t, const int64_t *extents, const Ex *at) {
-    const Problem *p = t->problem;
-    const int64_t per_word = granule_lanes(step) / 4, lanes = tiling_lanes(t), pieces = extents[PIECE] / p->groups;
-    const int64_t steps = extents[STEP] / p->taps[0] / p->taps[1], vectors = pieces * piece_tiles(t) / (lanes / 2);
-    Ex piece[2], when[3], thread[2], element[3], vector[2], pair[2];
-    ex_unflatten(at[PIECE], 2, (int64_t[]){p->groups, pieces}, piece);
-    ex_unflatten(at[STEP], 3, (int64_t[]){p->taps[0], p->taps[1], steps}, when);
-    ex_unflatten(at[THREAD], 2, (int64_t[]){8, 4}, thread);
-    ex_unflatten(at[ELEMENT], 3, (int64_t[]){piece_tiles(t), 2, per_word}, element);
-    // Thread t of a quad gets columns 2t and 2t + 1 of every tile, so tiles are interleaved to make those consecutive.
-    ex_unflatten(ex_add(ex_times(piece[1], piece_tiles(t)), element[0]), 2, (int64_t[]){vectors, lanes / 2}, vector);
-    ex_unflatten(thread[0], 2, (int64_t[]){4, 2}, pair);
-
-    Exprs *exprs = at[THREAD]->owner;
-    const Ex index[PRODUCT_RANK] = {
-        [B_GROUP] = piece[0],
-        [B_COLUMN] =
-            ex_flatten(exprs, 4, (Ex[]){vector[0], pair[0], vector[1], pair[1]}, (int64_t[]){vectors, 4, lanes / 2, 2}),
-        [B_TAP_Y] = when[0],
-        [B_TAP_X] = when[1],
-        [B_CHANNEL] = ex_flatten(exprs, 4, (Ex[]){when[2], element[1], thread[1], element[2]},
-                                 (int64_t[]){steps, 2, 4, per_word})};
-    return zero_beyond(step->product.b, step->product.b_variables, index);
-}
-
-static void write_weights(Source *source, const Step *step, const Tiling *t) {
-    static const char *const names[] = {"piece", "step", "thread"};
-    const int64_t extents[WEIGHT_RANK] = {[PIECE] = t->problem->groups * t->column_blocks * t->column_warps *
-                                                    t->column_tiles / piece_tiles(t),
-                                          [STEP] = tiling_slices(t) * tiling_steps(t),
-                                          [THREAD] = WARP,
-                                          [ELEMENT] = piece_tiles(t) * granule_lanes(step) / 2};
-    Ex at[WEIGHT_RANK];
-    if (!t->problem->packed_weights) {
-        Emitter *emitter = emitter_start(source, (int)extents[ELEMENT]);
-        for (int i = 0; i < ELEMENT; i++) at[i] = emit_input(emitter, extents[i], names[i]);
-        at[ELEMENT] = emitter->lane;
-        text_append(&emitter->code, "    return %s;\n",
-                    emit_elements(emitter, step, fragment_weight(step, t, extents, at)));
-        emitter_finish(emitter, "auto compute_weights(Memory &m, int piece, int step, int thread)");
-        return;
-    }
-    // One variable runs over a whole step, which gives the evaluator long rows.
-    Ex variables[THREAD + 1];
-    for (int i = 0; i < THREAD; i++) variables[i] = at[i] = ex_variable(source->plan->exprs, extents[i]);
-    variables[THREAD] = ex_variable(source->plan->exprs, element_count(2, extents + THREAD));
-    ex_unflatten(variables[THREAD], 2, extents + THREAD, at + THREAD);
-    Buffer *packed = derived_constant(source->plan, type_is_byte(step->product.type) ? STOKER_INT8 : step->product.type,
-                                      fragment_weight(step, t, extents, at), THREAD + 1, variables);
-    text_append(&source->body, "OP_FUNCTION const void *packed_weights(Memory &m) { return %s; }\n\n",
-                source_buffer(source, packed));
-}
-
 // The whole
 
 static void define_sizes(Source *source, const Tiling *t) {
     const Problem *p = t->problem;
-    const Size sizes[] = {{"HAS_GROUPS", p->groups > 1},
+    const Size sizes[] = {{"GROUPS", p->groups},
                           {"SUM_VARIES", p->step.product.b_variables[B_CHANNEL]->limit != nullptr},
                           {"TAPS_Y", p->taps[0]},
                           {"TAPS_X", p->taps[1]},
@@ -172,6 +112,11 @@ static void define_sizes(Source *source, const Tiling *t) {
                           {"HAS_TAIL", p->span != ANY_SPAN},
                           {"IS_REPEATED", p->span == EVERYTHING}};
     sizes_write(source, &p->step, COUNT_OF(sizes), sizes);
+    if (!t->teams) return;
+    source_define(source, "TEAMS", t->teams);
+    source_define(source, "STAGE_STEPS", t->stage_steps);
+    source_define(source, "SHARED_BYTES", t->shared_bytes);
+    source_define(source, "OUTPUTS_AHEAD", t->row_tiles * t->column_tiles > 24 && p->output_loads > 1 ? 2 : 4);
 }
 
 static void write_work(Source *source, const Step *step, const Tiling *t) {
@@ -185,7 +130,7 @@ static void write_work(Source *source, const Step *step, const Tiling *t) {
                                                 : ex_integer(channels->owner, t->column_blocks),
                          channels->limit ? ex_divide_up(channels->limit, chunk)
                                          : ex_integer(channels->owner, t->chunks)};
-    if (t->problem->span == ANY_SPAN) source->live_blocks = ex_product(channels->owner, PRODUCT_RANK, counts);
+    if (t->problem->span == ANY_SPAN && !t->teams) source->live_blocks = ex_product(channels->owner, PRODUCT_RANK, counts);
     work_write(source, "images, tiles_y, tiles_x, column_blocks, chunks", COUNT_OF(counts) - 1, counts + 1);
 }
 
@@ -194,11 +139,14 @@ const char *product_write(Source *source, const Tiling *t, Stores stores) {
     define_sizes(source, t);
     write_work(source, step, t);
     write_input(source, step, t);
-    write_weights(source, step, t);
+    weights_write(source, t);
     const Problem *p = t->problem;
     const int64_t extents[] = {p->groups, p->images, round_up(p->output[0], t->tile[0]),
                                round_up(p->output[1], t->tile[1]), t->column_blocks * tiling_columns(t)};
     output_write(source, step, tiling_lanes(t), extents, stores);
+    if (t->teams)
+        return pool_format(source->pool, "%s wgmma %dx%dx%lld teams %d patches %d/%d stages %dx%d", p->form, t->tile[0],
+                           t->tile[1], (long long)tiling_columns(t), t->teams, t->chunks_ahead, t->chunks, t->ring, t->stage_steps);
     return pool_format(source->pool, "%s %dx%dx%lld warps %dx%dx%dx%d chunks %d/%d ring %d/%lld by %d",
                        t->problem->form, t->tile[0], t->tile[1], (long long)tiling_columns(t), t->row_warps,
                        t->column_warps, t->channel_warps, t->tap_warps, t->chunks_ahead, t->chunks, t->ring,

@@ -122,10 +122,13 @@ Recipe *source_finish(Source *source, const char *label, int64_t blocks, int64_t
     return recipe;
 }
 
+enum { FLOAT_EXPONENT = 0x7f800000 };
+
 typedef struct {
     Buffer buffer; // with no `data`
     Ex value, variables[MAX_RANK];
     const char *name;
+    bool tf32;
 } Derived;
 
 Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *variables) {
@@ -139,11 +142,22 @@ Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *va
     return &derived->buffer;
 }
 
+void derived_round_to_tf32(Plan *plan, Buffer *constant) {
+    Derived *derived = (Derived *)constant;
+    derived->tf32 = true;
+    derived->name = pool_format(plan->pool, "%s tf32", derived->name);
+}
+
 const char *recipe_constant_name(const Buffer *constant) { return ((const Derived *)constant)->name; }
 
 Status recipe_constant(Pool *pool, Workers *workers, const Buffer *constant, void *out) {
     const Derived *derived = (const Derived *)constant;
-    return cpu_evaluate(pool, workers, derived->value, constant->rank, derived->variables, constant->type, out);
+    TRY(cpu_evaluate(pool, workers, derived->value, constant->rank, derived->variables, constant->type, out));
+    // The tensor cores ignore the 13 low bits, so half of their range is all that must be added.
+    uint32_t *bits = out;
+    for (int64_t i = 0; derived->tf32 && i < constant->length; i++)
+        if (~bits[i] & FLOAT_EXPONENT) bits[i] += 1U << 12;
+    return STOKER_OK;
 }
 
 // A kernel that does nothing. It holds the plugin's place while its neighbours are tuned, and brings its constants.

@@ -35,6 +35,8 @@ Recipe *source_finish(Source *source, const char *label, int64_t blocks, int64_t
 
 // A constant of `type` that holds `value` at each point of `variables`, computed when recipe_constant() asks for it.
 Buffer *derived_constant(Plan *plan, Type type, Ex value, int rank, const Ex *variables);
+// Has such a constant of float32 rounded as round_to_tf32() of ptx.cuh would.
+void derived_round_to_tf32(Plan *plan, Buffer *constant);
 
 // CUDA's name for how a buffer stores an element.
 const char *stored_type_name(Type type);

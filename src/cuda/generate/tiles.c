@@ -6,12 +6,12 @@
 #include <string.h>
 
 #include "base/timing.h"
+#include "cuda/generate/patches.h"
 
 enum {
     MAX_WARPS = 16,
     MAX_SUM_TILES = 32,
     MAX_UNROLLED_PRODUCTS = 600, // mma instructions in a kernel's text
-    MAX_COPIES = 24,             // by a thread for one chunk
     REGISTERS = 65536,           // of a multiprocessor
     MAX_THREAD_REGISTERS = 248,
     MAX_THREADS = 2048,
@@ -32,19 +32,8 @@ typedef struct {
     double best, worst;
 } Search;
 
-static int64_t channel_steps(const Problem *p) { return ceil_div(p->channels * p->element_bytes, 2 * GRANULE_BYTES); }
-static int64_t patch_extent(const Problem *p, int axis, int64_t tile) {
-    return ((tile - 1) * p->stride[axis]) + ((p->taps[axis] - 1) * p->dilation[axis]) + 1;
-}
-static int64_t tile_count(const Problem *p, const int *tile) {
-    return ceil_div(p->output[0], tile[0]) * ceil_div(p->output[1], tile[1]);
-}
 static int own_units(const Tiling *t) {
     return (int)ceil_div(4 * t->row_tiles * t->column_tiles / tiling_lanes(t), tiling_slices(t));
-}
-static int64_t chunk_granules(const Tiling *t) { return 2 * (int64_t)t->channel_warps * t->tap_steps; }
-static int64_t copies(const Tiling *t) {
-    return ceil_div((int64_t)t->patch[0] * t->patch[1] * chunk_granules(t), t->threads);
 }
 static int64_t partial_sum_bytes(const Tiling *t) {
     return tiling_slices(t) > 1 ? (int64_t)t->threads * t->row_tiles * t->column_tiles * 16 : 0;
@@ -56,7 +45,7 @@ static int64_t weight_bytes(const Tiling *t) {
 static int registers_but_ring(const Tiling *t) {
     const Problem *p = t->problem;
     const int output = (own_units(t) * (3 + (p->output_loads * tiling_lanes(t) / 2))) + (2 * t->column_tiles);
-    const int input = p->input_loads ? 24 : 3 * (int)min64(copies(t), 12);
+    const int input = p->input_loads ? 24 : 3 * (int)min64(copies(t, t->threads), 12);
     return 20 + (4 * t->row_tiles * t->column_tiles) + (5 * t->row_tiles) + (t->early_output ? output : 8) + input +
            (p->span == ANY_SPAN ? 0 : TAIL_REGISTERS) + (p->exact ? 2 * (t->row_tiles + t->column_tiles) : 0);
 }
@@ -81,7 +70,7 @@ static double estimate(const Target *target, const Tiling *t, int registers) {
     const double moving = together * ((granules * GRANULE_BYTES) + (weights * (1 - (0.75 * prefetched)))) / rate;
     const double per_granule =
         p->input_loads ? (6.0 * p->input_loads) + (p->input_operations * 16.0 / p->element_bytes) : 3;
-    const double bringing = (double)copies(t) * t->chunks * per_granule * fmax(issue, 2);
+    const double bringing = (double)copies(t, t->threads) * t->chunks * per_granule * fmax(issue, 2);
 
     const double products = t->row_tiles * t->column_tiles;
     const double multiplying = p->exact ? (32 * products) + (64.0 * (t->row_tiles + t->column_tiles))
@@ -173,18 +162,11 @@ static void place_weights(Search *search, Tiling t) {
     }
 }
 
-// The pitches put the eight rows of an ldmatrix in different banks, even where they wrap to the tile's next line.
 static bool lay_out_patch(Tiling *t) {
-    const Problem *p = t->problem;
-    if (copies(t) > MAX_COPIES) return false;
-    t->pixel_pitch = (int)chunk_granules(t) + 1;
-    const int line = (int)round_up(t->patch[1], p->stride[1]) * t->pixel_pitch;
-    t->row_pitch = line;
-    for (int extra = 7; extra >= 0; extra--)
-        if ((((line + extra) * p->stride[0]) - ((int64_t)t->tile[1] * t->pixel_pitch)) % 8 == 0)
-            t->row_pitch = line + extra;
+    if (copies(t, t->threads) > MAX_COPIES) return false;
+    pitch_patch(t);
     const int64_t patches = t->chunks_ahead < t->chunks ? t->chunks_ahead + 1 : t->chunks;
-    const int64_t bytes = max64(patches * t->patch[0] * t->row_pitch * GRANULE_BYTES, partial_sum_bytes(t));
+    const int64_t bytes = max64(patches * patch_bytes(t), partial_sum_bytes(t));
     t->shared_bytes = t->weights_offset = round_up(bytes, 128);
     return true;
 }
@@ -247,23 +229,6 @@ static void divide_columns(Search *search, Tiling t) {
         }
 }
 
-// The tile of at most `rows` positions that covers the output with the fewest blocks and the smallest patches.
-static bool shape_tile(Tiling *t, int rows) {
-    const Problem *p = t->problem;
-    double least = INFINITY;
-    for (int width = (int)min64(rows, p->output[1]); width >= 1; width--) {
-        int tile[] = {(int)min64(rows / width, p->output[0]), width};
-        for (int axis = 0; axis < 2; axis++)
-            tile[axis] = (int)ceil_div(p->output[axis], ceil_div(p->output[axis], tile[axis]));
-        const double patch = (double)patch_extent(p, 0, tile[0]) * (double)patch_extent(p, 1, tile[1]);
-        const double cost = (double)tile_count(p, tile) * ((4.0 * rows) + patch);
-        if (cost >= least || patch > MAX_COPIES * WARP * MAX_WARPS || p->stride[1] > INT16_MAX) continue;
-        least = cost;
-        for (int axis = 0; axis < 2; axis++) t->patch[axis] = (int)patch_extent(p, axis, t->tile[axis] = tile[axis]);
-    }
-    return least < INFINITY && (rows == MMA_ROWS || t->tile[0] * t->tile[1] > rows - (MMA_ROWS * t->row_warps));
-}
-
 static void search_tilings(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings) {
     static const int tiles[] = {1, 2, 3, 4, 5, 7}, warps[] = {1, 2, 4, 8, 7, 13};
     Search search = {pool, target, tilings, INFINITY, INFINITY};
@@ -271,7 +236,7 @@ static void search_tilings(Pool *pool, const Target *target, const Problem *prob
         for (size_t j = 0; j < COUNT_OF(warps); j++) {
             Tiling t = {problem, .row_tiles = tiles[i], .row_warps = warps[j]};
             if (warps[j] % 2 && warps[j] > 1 && problem->span == ANY_SPAN) continue; // only to cover a whole image
-            if (!shape_tile(&t, MMA_ROWS * tiles[i] * warps[j])) continue;
+            if (!shape_tile(&t, WARP * MAX_WARPS)) continue;
             if (problem->span == ANY_SPAN || tile_count(problem, t.tile) == 1) divide_columns(&search, t);
         }
     if (problem->span == ANY_SPAN) shorten(tilings);

@@ -1,5 +1,5 @@
-// The ways to divide a product between blocks and warps, and a model of what each costs. kernels/product.cuh says what
-// the terms mean.
+// The ways to divide a product between blocks and warps, and a model of what each costs. kernels/tile.cuh and
+// product.cuh say what the terms mean.
 #pragma once
 
 #include "cuda/generate/operands.h"
@@ -19,7 +19,8 @@ typedef struct {
     bool corrected;       // TF32, with two more products for what its rounding loses
     bool in_pairs;        // column tiles, whatever their number, so that all tilings pack the weights alike
     bool packed_weights;  // they are constant
-    int input_loads;      // for a granule that must be computed; 0 if the input can be copied as it is
+    bool copied_input;    // it is in memory as the product wants it
+    int input_loads;      // else, for a granule
     int input_operations; // likewise, for each of its elements
     int output_operations, output_loads;
 } Problem;
@@ -30,6 +31,8 @@ typedef struct {
     int row_tiles, row_warps, column_tiles, column_warps, channel_warps, tap_warps;
     int tap_steps, chunks, chunks_ahead, unrolled_chunks;
     int ring; // 0 if the weights are in shared memory
+    // Not 0 for kernels/pipeline.cuh. There `ring` counts stages of so many steps, and `chunks_ahead` all patches.
+    int teams, stage_steps;
     int pixel_pitch, row_pitch;
     bool unrolled, early_output;
     int threads, resident_blocks;
@@ -42,7 +45,7 @@ typedef VECTOR(Tiling) Tilings;
 
 // The consecutive columns that a thread finishes at once.
 static inline int tiling_lanes(const Tiling *t) {
-    return t->column_tiles % 2 ? 2 : t->column_tiles % 4 || t->problem->in_pairs ? 4 : 8;
+    return t->column_tiles % 2 ? 2 : t->column_tiles % 4 || (t->problem->in_pairs && !t->teams) ? 4 : 8;
 }
 static inline int64_t tiling_columns(const Tiling *t) {
     return (int64_t)t->column_warps * t->column_tiles * MMA_COLUMNS;
@@ -56,5 +59,7 @@ static inline int64_t tiling_steps(const Tiling *t) { return t->chunks * tiling_
 
 // Adds the promising tilings of a problem, if it has any that fit the target.
 void tilings_add(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings);
+// The same for kernels/pipeline.cuh, if the target and the problem suit it.
+void pipelines_add(Pool *pool, const Target *target, const Problem *problem, Tilings *tilings);
 // Removes and returns the one to try next: the cheapest, with a handicap for each that is like one taken before.
 Tiling tilings_take(Tilings *tilings);

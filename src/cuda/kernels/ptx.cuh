@@ -1,5 +1,5 @@
-// Every instruction that needs inline PTX. All other device code is plain CUDA C++, so the tests can run it on the host
-// with their own version of this one file.
+// Every instruction that needs inline PTX, but for those of ptx_hopper.cuh. All other device code is plain CUDA C++, so
+// the tests can run it on the host with their own versions of these two files.
 #pragma once
 
 // The block's dynamic shared memory, 128-byte aligned.

@@ -35,6 +35,23 @@ void machine_copy_async(void *to, const void *bytes);
 void machine_commit_copies(void);
 void machine_wait_for_copies(int pending_groups);
 
+// Lets other threads run until `ready` holds.
+void machine_wait_until(bool ready(const void *what, unsigned number), const void *what, unsigned number);
+
+// Something that the hardware does by itself. It happens as late as it can: when no thread could go on without it.
+typedef struct Errand {
+    void (*run)(const struct Errand *errand);
+    void *barrier, *to;
+    const void *from;
+    unsigned number;
+} Errand;
+
+void machine_start_errand(Errand errand);
+void machine_poison(void *memory, unsigned bytes);
+// Names this thread's copies so far. An errand can then have them land.
+Errand machine_copies_so_far(void);
+void machine_land_copies(const Errand *copies);
+
 // Ends the launch with an error.
 [[noreturn]] void machine_fail(const char *reason);
 

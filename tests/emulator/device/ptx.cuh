@@ -80,13 +80,14 @@ struct TransposedLoad {
 // Counted in 32-bit words of PARTS numbers, all products have one layout: `a` is 16 rows of 8 words, and `b` is 8
 // columns of 8 words. Lane 4 * g + t holds words t and t + 4: of column g in b[0] and b[1], of row g in a[0] and a[2],
 // and of row g + 8 in a[1] and a[3]. It holds columns 2 * t and 2 * t + 1 of the sum: row g first, then row g + 8.
-template <int PARTS, class Total = float, class Left = signed char> struct MatrixProduct {
+template <class Element, class Total = float> struct MatrixProduct {
+    static constexpr int PARTS = 4 / sizeof(Element);
     Total *sum;
     const unsigned *a;
     unsigned b[2];
 
     template <class Byte = signed char> static float number(unsigned word, int part) {
-        if (PARTS == 4) return Byte(word >> 8 * part);
+        if constexpr (PARTS == 4) return Byte(word >> 8 * part);
         return PARTS == 1 ? __uint_as_float(word & 0xffffe000) : low_half(word >> 16 * part);
     }
 
@@ -99,8 +100,8 @@ template <int PARTS, class Total = float, class Left = signed char> struct Matri
             for (int half = 0; half < 2; half++)
                 for (int part = 0; part < PARTS; part++) {
                     const int k = (lane % 4 + 4 * half) * PARTS + part;
-                    left[lane / 4][k] = number<Left>(given.a[2 * half], part);
-                    left[lane / 4 + 8][k] = number<Left>(given.a[2 * half + 1], part);
+                    left[lane / 4][k] = number<Element>(given.a[2 * half], part);
+                    left[lane / 4 + 8][k] = number<Element>(given.a[2 * half + 1], part);
                     right[k][lane / 4] = number(given.b[half], part);
                 }
         }
@@ -132,16 +133,16 @@ static inline void load_transposed(unsigned (&fragment)[4], const void *row) {
 }
 
 static inline void multiply_halves(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    emulated::execute(emulated::MatrixProduct<2>{sum, a, {b0, b1}});
+    emulated::execute(emulated::MatrixProduct<_Float16>{sum, a, {b0, b1}});
 }
 
 // A float holds the sum of 32 products of bytes exactly.
 template <bool SIGNED>
 static inline void multiply_bytes(int (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     if constexpr (SIGNED)
-        emulated::execute(emulated::MatrixProduct<4, int>{sum, a, {b0, b1}});
+        emulated::execute(emulated::MatrixProduct<signed char, int>{sum, a, {b0, b1}});
     else
-        emulated::execute(emulated::MatrixProduct<4, int, unsigned char>{sum, a, {b0, b1}});
+        emulated::execute(emulated::MatrixProduct<unsigned char, int>{sum, a, {b0, b1}});
 }
 
 static inline int truncated(float x) { return x == x ? (int)x : 0; }
@@ -152,6 +153,6 @@ static inline unsigned round_to_tf32(unsigned bits) {
 }
 
 static inline void multiply_tf32(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    emulated::execute(emulated::MatrixProduct<1>{sum, a, {b0, b1}});
+    emulated::execute(emulated::MatrixProduct<float>{sum, a, {b0, b1}});
 }
 #endif

@@ -1,11 +1,11 @@
-"""How often a calibrated ImageNet classifier keeps its top class: python -m bench.agreement MODEL FOLDER [DEVICE]
+"""How often a calibrated ImageNet classifier keeps its top class.
+
+python -m bench.agreement MODEL FOLDER [DEVICE [fp8]]
 
 It calibrates on crops of every third JPEG file of FOLDER, and compares with float32 on crops of the others.
 """
 
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,23 +38,22 @@ def crops(files: list[Path], count: int, seed: int) -> Iterator[NDArray[np.float
         yield np.ascontiguousarray(((pixels / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None], np.float32)
 
 
-def main(model: str, folder: str, device: str = "cpu") -> None:
+def main(model: str, folder: str, device: str = "cpu", precision: str = "int8") -> None:
     files = sorted(Path(folder).glob("*.jpg"))
-    with tempfile.TemporaryDirectory() as samples, tempfile.TemporaryDirectory() as engines:
-        for i, crop in enumerate(crops(files[::3], CALIBRATING, 0)):
-            np.save(Path(samples, f"{i}.npy"), crop)
-        engine = Path(engines, "bytes.stoker")
-        options = ["--precision=int8", f"--calibrate={samples}", f"--device={device}"]
-        subprocess.run([BUILD / "stoker", "build", model, "-o", engine, *options], check=True)
-        pair = stoker.load(model, device, precision="exact"), stoker.load(engine, device)
-        agreed = 0
-        for crop in crops([file for i, file in enumerate(files) if i % 3], JUDGED, 1):
-            wide, narrow = (each.run({each.inputs[0].name: crop})[each.outputs[0].name].argmax() for each in pair)
-            agreed += wide == narrow
+    wide = stoker.load(model, device, precision="exact")
+    name, output = wide.inputs[0].name, wide.outputs[0].name
+    samples = [{name: crop} for crop in crops(files[::3], CALIBRATING, 0)]
+    narrow, report = stoker.calibrate(model, samples, device, "fp8" if precision == "fp8" else "int8")
+    in_bytes = sum(tensor["type"] != "wide" for tensor in report["tensors"])
+    print(f"{in_bytes} of {len(report['tensors'])} tensors are in bytes, with an error of {report['error']:.1e}.")
+    agreed = sum(
+        wide.run({name: crop})[output].argmax() == narrow.run({name: crop})[output].argmax()
+        for crop in crops([file for i, file in enumerate(files) if i % 3], JUDGED, 1)
+    )
     print(f"The top class agrees on {agreed / JUDGED:.1%} of {JUDGED} crops.")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (3, 4):
+    if len(sys.argv) not in (3, 4, 5) or sys.argv[4:] not in ([], ["fp8"]):
         sys.exit(__doc__)
     main(*sys.argv[1:])

@@ -81,7 +81,8 @@ typedef enum stoker_precision {
     STOKER_PRECISION_DEFAULT = 0, /* the file's types, with TF32 products on the GPU */
     STOKER_PRECISION_EXACT,       /* the file's types, no TF32 */
     STOKER_PRECISION_FP16,        /* float16 products on the GPU; a run that overflows is redone in the file's types */
-    STOKER_PRECISION_INT8         /* the same, with quantised products in eight bits; see stoker_model_calibrate() */
+    STOKER_PRECISION_INT8,        /* the same, with quantised products in eight bits; see stoker_model_calibrate() */
+    STOKER_PRECISION_FP8          /* likewise with E4M3 floats, from compute capability 8.9; it must be calibrated */
 } stoker_precision;
 
 /* Such as "fp16"; NULL for a number that is no precision. */
@@ -158,9 +159,9 @@ typedef struct stoker_calibration {
     const struct stoker_vision *vision;
 } stoker_calibration;
 
-/* stoker_model_load() with STOKER_PRECISION_INT8 for a model that has no scales: it finds them on the CPU, and leaves
- * as many layers wide as the tolerance needs. stoker_model_save() keeps them. `json` may be NULL, and else gets the
- * report of docs/quantising.md, to be freed with free(). */
+/* stoker_model_load() with STOKER_PRECISION_INT8 or FP8 for a model that has no scales: it finds them on the CPU, and
+ * leaves as many layers wide as the tolerance needs. stoker_model_save() keeps them. `json` may be NULL, and else gets
+ * the report of docs/quantising.md, to be freed with free(). */
 STOKER_API stoker_status stoker_model_calibrate(const char *path, const stoker_options *options,
                                                 const stoker_calibration *calibration, stoker_model **model,
                                                 char **json);

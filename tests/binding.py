@@ -28,7 +28,7 @@ EXECUTOR = "auto"  # of a model that names none; the `executor` fixture changes 
 OK, INVALID, UNSUPPORTED, IO, NO_MEMORY, DEVICE = range(6)
 MAX_RANK = 8
 MEMORIES = {"host": 0, "gpu": 1}
-PRECISIONS = {"default": 0, "exact": 1, "fp16": 2, "int8": 3}
+PRECISIONS = {"default": 0, "exact": 1, "fp16": 2, "int8": 3, "fp8": 4}
 GUARD_BYTES, GUARD = 256, 0xA5
 POISON = 0xFF  # a NaN in every real type
 

@@ -64,6 +64,16 @@ static void destroy_model(PyObject *capsule) {
     WITHOUT_GIL(stoker_model_destroy(model));
 }
 
+PyObject *describe_model(stoker_model *model) {
+    PyObject *capsule = model ? PyCapsule_New(model, MODEL_CAPSULE, destroy_model) : nullptr;
+    if (!capsule) {
+        stoker_model_destroy(model);
+        return nullptr;
+    }
+    return Py_BuildValue("NNNN", capsule, describe_device(model), describe_ports(model, stoker_model_inputs),
+                         describe_ports(model, stoker_model_outputs));
+}
+
 PyObject *native_load(PyObject *, PyObject *arguments) {
     const char *path;
     PyObject *tuple;
@@ -76,13 +86,7 @@ PyObject *native_load(PyObject *, PyObject *arguments) {
         (void)succeeded(status);
     }
     free_options(&options);
-    PyObject *capsule = model ? PyCapsule_New(model, MODEL_CAPSULE, destroy_model) : nullptr;
-    if (!capsule) {
-        stoker_model_destroy(model);
-        return nullptr;
-    }
-    return Py_BuildValue("NNNN", capsule, describe_device(model), describe_ports(model, stoker_model_inputs),
-                         describe_ports(model, stoker_model_outputs));
+    return describe_model(model);
 }
 
 PyObject *native_metadata(PyObject *, PyObject *arguments) {

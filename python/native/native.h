@@ -50,6 +50,11 @@ void free_options(const stoker_options *options);
 stoker_log log_to_python;
 // The name and the detail of a model's device.
 PyObject *describe_device(const stoker_model *model);
+// What load() of _native.pyi gives. It takes over the model, which is null if an error is set.
+PyObject *describe_model(stoker_model *model);
+// A feed is a name, a type, either a dense array or a DLPack capsule, which has a type of its own, and the stream on
+// which it is ready, or None. Release `view`, which must start zeroed, when the tensor is no longer needed.
+bool read_tensor(PyObject *feed, bool written, stoker_tensor *tensor, Py_buffer *view, PyObject **stream);
 // The items of a tuple of bytes. Free them with PyMem_Free().
 stoker_picture *read_files(PyObject *files);
 
@@ -91,6 +96,6 @@ PyObject *block_download(const Block *block);
 bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor);
 
 typedef PyObject *Function(PyObject *module, PyObject *arguments);
-Function native_load, native_metadata, native_open_session, native_run, native_finish, native_build, native_specialise,
+Function native_load, native_calibrate, native_metadata, native_open_session, native_run, native_finish, native_build, native_specialise,
     native_save, native_is_dense, native_exchange, native_export, native_download, native_open_reader, native_decode,
     native_load_vision, native_set_limits, native_wait_vision, native_layout, native_run_vision;

@@ -50,18 +50,21 @@ static bool follow(Run *run, PyObject *number) {
     return stream == run->stream || succeeded(stoker_session_wait(run->session->session, stream));
 }
 
-// A feed is a name, a type, either a dense array or a DLPack capsule, which has a type of its own, and the stream on
-// which it is ready, if any.
-static bool read_feed(Run *run, PyObject *feed, bool written, stoker_tensor *tensor, Py_buffer *view) {
+bool read_tensor(PyObject *feed, bool written, stoker_tensor *tensor, Py_buffer *view, PyObject **stream) {
     int type;
-    PyObject *source, *stream;
-    if (!PyArg_ParseTuple(feed, "yiOO", &tensor->name, &type, &source, &stream) || !follow(run, stream)) return false;
+    PyObject *source;
+    if (!PyArg_ParseTuple(feed, "yiOO", &tensor->name, &type, &source, stream)) return false;
     if (PyCapsule_CheckExact(source)) return dlpack_read(source, written, tensor);
     if (PyObject_GetBuffer(source, view, written ? PyBUF_CONTIG : PyBUF_CONTIG_RO) < 0) return false;
     *tensor = (stoker_tensor){tensor->name, (stoker_type)type, view->ndim, .data = view->buf, (size_t)view->len};
     // The library refuses a higher rank.
     for (int axis = 0; axis < view->ndim && axis < STOKER_MAX_RANK; axis++) tensor->shape[axis] = view->shape[axis];
     return true;
+}
+
+static bool read_feed(Run *run, PyObject *feed, bool written, stoker_tensor *tensor, Py_buffer *view) {
+    PyObject *stream;
+    return read_tensor(feed, written, tensor, view, &stream) && follow(run, stream);
 }
 
 static bool read_inputs(Run *run, PyObject *feeds) {

@@ -8,6 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from ._calibrate import calibrate
 from ._decode import Failure, decode
 from ._error import Error
 from ._model import Model, Needs, Port, load
@@ -29,6 +30,7 @@ __all__ = [
     "Port",
     "Prediction",
     "Tensor",
+    "calibrate",
     "decode",
     "load",
 ]

@@ -48,8 +48,8 @@ class Model:
     device_detail: str
     """The card's name, or why "auto" took the CPU."""
 
-    def __init__(self, path: Path, options: _native.Options) -> None:
-        self._model, (self.device, self.device_detail), inputs, outputs = _native.load(path_bytes(path), options)
+    def __init__(self, loaded: _native.Loaded) -> None:
+        self._model, (self.device, self.device_detail), inputs, outputs = loaded
         self.inputs = tuple(map(make_port, inputs))
         self.outputs = tuple(map(make_port, outputs))
         self._output_names = [port.name for port in self.outputs]
@@ -150,4 +150,5 @@ def load(
     `executor` is "tensorrt" to build an ONNX file with TensorRT, or "stoker" to refuse a plan. `may_capture` lets
     TensorRT's runs become CUDA graphs; no other thread may then wait for the whole GPU.
     """
-    return Model(path, model_options(device, precision, dims, threads, plugins, context, executor, may_capture))
+    options = model_options(device, precision, dims, threads, plugins, context, executor, may_capture)
+    return Model(_native.load(path_bytes(path), options))

@@ -1,5 +1,6 @@
 """The extension in python/native/. Its handles are capsules."""
 
+from collections.abc import Callable
 from typing import Any, NewType, TypeAlias
 
 import numpy as np
@@ -17,6 +18,8 @@ Vision = NewType("Vision", object)
 Options: TypeAlias = tuple[str, int, tuple[tuple[str, int, int, int], ...], int, tuple[bytes, ...], int, str, bool]
 # Name, type, shape, the names of dimensions.
 Port: TypeAlias = tuple[str, int, tuple[int, ...] | None, tuple[str | None, ...]]
+# A model, its device and the detail of that, its inputs and its outputs.
+Loaded: TypeAlias = tuple[Model, tuple[str, str], tuple[Port, ...], tuple[Port, ...]]
 # Name, type, an array or a DLPack capsule, and the stream on which that is ready.
 Feed: TypeAlias = tuple[bytes, int, object, int | None]
 # An array, or None for the caller's own; either with a true shape that is smaller; or a block with its type, shape and
@@ -34,7 +37,10 @@ Result: TypeAlias = tuple[int, int, tuple[tuple[int, str | None, float, list[flo
 VERSION: str
 DTYPES: tuple[np.dtype[Any] | None, ...]  # by stoker_type
 
-def load(path: bytes, options: Options, /) -> tuple[Model, tuple[str, str], tuple[Port, ...], tuple[Port, ...]]: ...
+def load(path: bytes, options: Options, /) -> Loaded: ...
+def calibrate(
+    path: bytes, options: Options, samples: int, read: Callable[[int], list[Feed]], tolerance: float, /
+) -> tuple[Loaded, str]: ...
 def metadata(model: Model, key: str, /) -> str | None: ...
 def open_session(model: Model, /) -> tuple[Session, int]: ...
 def build(model: Model, /) -> tuple[int, int]: ...

@@ -16,7 +16,7 @@ Dims = Mapping[str, int | Sequence[int]]
 Executor = Literal["auto", "stoker", "tensorrt"]
 
 # Each lists its words in the order of its enum in stoker.h.
-Precision = Literal["default", "exact", "fp16", "int8"]
+Precision = Literal["default", "exact", "fp16", "int8", "fp8"]
 Head = Literal["auto", "yolov5", "yolov8", "yolox", "end2end"]
 Fit = Literal["auto", "letterbox", "corner", "stretch", "crop"]
 Resize = Literal["auto", "opencv", "pillow", "pillow-bicubic", "opencv-bicubic"]

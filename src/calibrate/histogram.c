@@ -12,6 +12,10 @@ enum {
 // What is cut off always has one sign and comes from the strongest features, whereas rounding averages out.
 static constexpr double CUT_WEIGHT = 256;
 
+// Floats are as precise at any scale, so room for larger values than the samples' costs only the very smallest.
+// The scale is a power of two, which rounds nothing.
+static constexpr double FLOAT8_HEADROOM = 1.5;
+
 static float float_of(uint32_t bits) {
     float x;
     memcpy(&x, &bits, sizeof x);
@@ -60,6 +64,11 @@ bool histogram_choose(const Histogram *histogram, bool no_zero_point, Quantum *q
         if (!isfinite(bin_end(bin))) return false;
         least = fmin(least, bin_end(bin));
         most = fmax(most, bin_end(bin));
+    }
+    if (quantum->float8) {
+        quantum->type = STOKER_INT8;
+        quantum->scale = (float)exp2(ceil(log2(FLOAT8_HEADROOM * fmax(-least, most) / FLOAT8_MAX)));
+        return isnormal(quantum->scale);
     }
     for (int trial = 0; trial < TRIALS && least < most; trial++) {
         Quantum tried = quantum_for(least, most, fmax(-least, most) * pow(0.96, trial), no_zero_point);

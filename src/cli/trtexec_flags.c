@@ -12,9 +12,9 @@ static const struct {
 } IGNORED[] = {
     {"Stoker always works that way",
      " explicitBatch noDataTransfers separateProfileRun stronglyTyped useCudaGraph vc versionCompatible "},
-    {"Stoker has no such precision", " bf16 fp8 int4 "},
-    {"eight bits come from 'stoker build --precision int8', whose engine --loadEngine takes",
-     " calib calibProfile int8 maxShapesCalib minShapesCalib optShapesCalib "},
+    {"Stoker has no such precision", " bf16 int4 "},
+    {"eight bits come from 'stoker build --calibrate', whose engine --loadEngine takes",
+     " calib calibProfile fp8 int8 maxShapesCalib minShapesCalib optShapesCalib "},
     {"Stoker chooses each layer's type itself",
      " explicitPrecision layerOutputTypes layerPrecisions precisionConstraints strictTypes "},
     {"inputs and outputs keep the file's types and are dense", " directIO inputIOFormats outputIOFormats "},

@@ -63,7 +63,7 @@
     X(cuGraphExecKernelNodeSetParams)                                                                                  \
     X(cuGraphLaunch)
 
-enum { FIRST_WITH_DEPENDENT_LAUNCH = 90 }; // of the architectures
+enum { FIRST_WITH_FLOAT8 = 89, FIRST_WITH_DEPENDENT_LAUNCH = 90 }; // of the architectures
 
 // For tables of entry points: a row as a field, and as its symbol's name.
 #define CALL_FIELD(call) typeof(call) *(call);

@@ -7,6 +7,7 @@
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are copied to and from the file as they are");
 
 enum { ENGINE_VERSION = 2, FIRST_WITH_QUANTA = 2, FIELD_ALIGNMENT = 8 };
+enum { ONNX_E4M3 = 17 }; // the type of a quantum of fp8
 
 // No ONNX file starts so, and a transfer as text changes it.
 #define ENGINE_MAGIC "\x89STOKER\n"

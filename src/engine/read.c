@@ -53,9 +53,10 @@ static bool take_quanta(Cursor *cursor, Quanta *quanta) {
     for (uint64_t left = take_number(cursor); left && !cursor->overrun; left--) {
         const char *name = take_text(cursor);
         const uint64_t type = take_number(cursor), zero_point = take_number(cursor), bits = take_number(cursor);
-        const Quantum quantum = {name, type == STOKER_INT8 ? STOKER_INT8 : STOKER_UINT8, (int64_t)zero_point,
-                                 (float)element_real(STOKER_FLOAT64, &bits, 0)};
-        sound &= quantum.type == type && quantum.zero_point >= type_min(quantum.type) &&
+        const bool float8 = type == ONNX_E4M3;
+        const Quantum quantum = {name, type == STOKER_UINT8 ? STOKER_UINT8 : STOKER_INT8, (int64_t)zero_point,
+                                 (float)element_real(STOKER_FLOAT64, &bits, 0), float8};
+        sound &= (float8 ? !zero_point : quantum.type == type) && (!quanta->count || quanta->at[0].float8 == float8) && quantum.zero_point >= type_min(quantum.type) &&
                  quantum.zero_point <= type_max(quantum.type) && isnormal(quantum.scale) && quantum.scale > 0;
         PUSH(cursor->pool, *quanta, quantum);
     }
@@ -92,7 +93,7 @@ static Status read_body(Pool *pool, Bytes body, Engine *engine) {
     engine->writer = take_text(&cursor);
     if (cursor.overrun) return FAIL(STOKER_INVALID, "the engine file is damaged: a field runs past its end");
     if (!sound) return FAIL(STOKER_INVALID, "the engine file is damaged: a tensor's scale is out of range");
-    if (precision > STOKER_PRECISION_INT8)
+    if (precision > STOKER_PRECISION_FP8)
         return FAIL(STOKER_UNSUPPORTED, "the engine file is from Stoker %s, and has a precision that Stoker %s lacks",
                     engine->writer, STOKER_VERSION);
     engine->precision = (stoker_precision)precision;

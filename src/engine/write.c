@@ -41,7 +41,7 @@ static void put_body(Writer *writer, const Engine *engine) {
     put_number(writer, engine->quanta.count);
     FOR_EACH (quantum, engine->quanta) {
         put_text(writer, quantum->name);
-        put_number(writer, quantum->type);
+        put_number(writer, quantum->float8 ? ONNX_E4M3 : quantum->type);
         put_number(writer, (uint64_t)quantum->zero_point);
         put(writer, pool_copy(writer->pool, &(double){quantum->scale}, 1, sizeof(double)), sizeof(double));
     }

@@ -339,6 +339,7 @@ Ex ex_select(Ex condition, Ex yes, Ex no) {
 
 // The integer of a clamped real lies between its bounds, or is the 0 of a NaN.
 static void bound_conversion(Expr *draft, Ex a) {
+    if (draft->kind == INTEGER && a->op == EX_TO_E4M3) ex_set_range(draft, INT8_MIN, INT8_MAX);
     const bool rounded = a->op == EX_ROUND;
     if (rounded) a = a->args[0];
     if (draft->kind != INTEGER || a->op != EX_MIN || a->args[0]->op != EX_MAX) return;

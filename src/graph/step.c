@@ -141,9 +141,10 @@ Ex product_as_reduction(const Step *step) {
     for (int i = 0; i < 2; i++)
         a[A_Y + i] = ex_add(ex_times(out[OUT_Y + i], product->stride[i]), ex_times(loops[i], product->dilation[i]));
     const Ex b[PRODUCT_RANK] = {out[OUT_GROUP], out[OUT_COLUMN], loops[0], loops[1], loops[2]};
-    const Ex term = ex_mul(ex_substitute(product->a, PRODUCT_RANK, product->a_variables, a),
-                           ex_substitute(product->b, PRODUCT_RANK, product->b_variables, b));
-    return ex_reduce(REDUCE_SUM, term, 3, loops);
+    Ex factors[] = {ex_substitute(product->a, PRODUCT_RANK, product->a_variables, a),
+                    ex_substitute(product->b, PRODUCT_RANK, product->b_variables, b)};
+    for (int i = 0; i < 2 && product->float8; i++) factors[i] = ex_apply(EX_FROM_E4M3, factors[i], nullptr);
+    return ex_reduce(REDUCE_SUM, ex_mul(factors[0], factors[1]), 3, loops);
 }
 
 static Ex replace_accumulator(void *sum, Ex e) { return e->op == EX_ACCUMULATOR ? sum : e; }

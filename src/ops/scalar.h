@@ -44,7 +44,9 @@
     X(TANH, 1, tanh(a))                                                                                                \
     X(ASINH, 1, asinh(a))                                                                                              \
     X(ACOSH, 1, acosh(a))                                                                                              \
-    X(ATANH, 1, atanh(a))
+    X(ATANH, 1, atanh(a)) \
+    X(TO_E4M3, 1, e4m3_of((float)a)) \
+    X(FROM_E4M3, 1, float_of_e4m3((int)a))
 
 // On `long long`. None is undefined for any operands: arithmetic wraps, and a division by zero gives 0.
 #define INTEGER_OPERATIONS(X)                                                                                          \
@@ -81,4 +83,32 @@ OP_FUNCTION long long real_to_integer(double x) {
     if (x >= 9223372036854775808.0) return 9223372036854775807LL;
     if (x <= -9223372036854775808.0) return -9223372036854775807LL - 1;
     return x == x ? (long long)x : 0;
+}
+
+// E4M3 has a sign, four bits of exponent and three of fraction, and no infinity. Its bits are held as an int8.
+typedef union {
+    float number;
+    unsigned bits;
+} FloatBits;
+
+enum { E4M3_NAN = 127, E4M3_SHIFT = 20, E4M3_REBIAS = (127 - 7) << 3 };
+
+// Rounds to nearest even, and saturates.
+OP_FUNCTION int e4m3_of(float x) {
+    FloatBits size = {x};
+    const int sign = size.bits >> 31 ? -128 : 0;
+    size.bits &= ~0U >> 1;
+    if (x != x) return E4M3_NAN;
+    if (size.number >= 448) return sign + E4M3_NAN - 1;
+    if (size.number >= 1.0F / 64)
+        return sign + (int)((size.bits + (1U << (E4M3_SHIFT - 1)) - 1 + (size.bits >> E4M3_SHIFT & 1)) >> E4M3_SHIFT) - E4M3_REBIAS;
+    size.number += 16384; // whose last place is a subnormal number's step
+    return sign + (int)(size.bits & 15);
+}
+
+OP_FUNCTION float float_of_e4m3(int byte) {
+    const unsigned code = (unsigned)byte & E4M3_NAN;
+    FloatBits size = {(float)code / 512};
+    if (code >= 8) size.bits = code == E4M3_NAN ? 0x7fc00000 : (code + E4M3_REBIAS) << E4M3_SHIFT;
+    return byte & 128 ? -size.number : size.number;
 }

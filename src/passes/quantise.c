@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "ops/scalar.h"
 #include "passes/passes.h"
 
 // With fewer channels or columns a product waits for memory, and a layer so thin is often the most sensitive.
@@ -26,19 +27,20 @@ static Value *byte_constant(Graph *graph, Type type, int64_t value) {
     return graph_constant(graph, type, 0, nullptr, &value); // little-endian
 }
 
-static Value *append_linear(Graph *graph, const char *type, Value *const *inputs, int64_t axis, Type result) {
+static Value *append_linear(Graph *graph, const char *type, Value *const *inputs, int64_t axis, Type result, bool float8) {
     Node *node = graph_append(graph, "", type, 3, inputs, 1);
     node_set_integers(graph, node, "axis", 1, &axis);
     node_set_integers(graph, node, "output_dtype", 1, (int64_t[]){result});
+    if (float8) node_set_integers(graph, node, "e4m3", 1, (int64_t[]){1});
     return node->outputs.at[0];
 }
 
 // The bytes are made before a change of shape, so that the kernel that computes the values can store them.
-static Value *bytes_of(Graph *graph, Value *x, Value *scale, Value *zero_point, int moves) {
+static Value *bytes_of(Graph *graph, Value *x, Value *scale, Value *zero_point, bool float8, int moves) {
     const Node *move = moves ? x->producer : nullptr;
     if (!move || !(node_is(move, "Reshape") || node_is(move, "Transpose") || node_is(move, "Flatten")))
-        return append_linear(graph, "QuantizeLinear", (Value *[]){x, scale, zero_point}, 0, zero_point->type);
-    Value *bytes = bytes_of(graph, move->inputs.at[0], scale, zero_point, moves - 1);
+        return append_linear(graph, "QuantizeLinear", (Value *[]){x, scale, zero_point}, 0, zero_point->type, float8);
+    Value *bytes = bytes_of(graph, move->inputs.at[0], scale, zero_point, float8, moves - 1);
     Node *copy = graph_append(graph, "", move->type, move->inputs.count, move->inputs.at, 1);
     copy->inputs.at[0] = bytes;
     copy->guard = move->guard;
@@ -49,8 +51,8 @@ static Value *bytes_of(Graph *graph, Value *x, Value *scale, Value *zero_point, 
 static Value *quantise_tensor(Graph *graph, Value *x, const Quantum *quantum) {
     Value *scale = graph_constant(graph, STOKER_FLOAT32, 0, nullptr, &quantum->scale);
     Value *zero_point = byte_constant(graph, quantum->type, quantum->zero_point);
-    Value *bytes = bytes_of(graph, x, scale, zero_point, MOST_MOVES);
-    return append_linear(graph, "DequantizeLinear", (Value *[]){bytes, scale, zero_point}, 0, x->type);
+    Value *bytes = bytes_of(graph, x, scale, zero_point, quantum->float8, MOST_MOVES);
+    return append_linear(graph, "DequantizeLinear", (Value *[]){bytes, scale, zero_point}, 0, x->type, quantum->float8);
 }
 
 // Neighbouring inputs are alike, and after a ReLU all are positive, so errors that add up to nothing mostly cancel.
@@ -72,8 +74,8 @@ static void round_together(int64_t count, float *steps, int8_t *bytes, int64_t s
     }
 }
 
-// Each column's largest weight becomes 127. One that is not finite leaves the weights as they are.
-static Value *quantise_weights(Graph *graph, Value *weights, int axis) {
+// Each column's largest weight becomes the largest byte. One that is not finite leaves the weights as they are.
+static Value *quantise_weights(Graph *graph, Value *weights, int axis, bool float8) {
     int64_t dims[MAX_RANK];
     (void)value_known_shape(weights, dims);
     const int64_t columns = dims[axis], depth = value_count(weights) / columns, stride = axis ? columns : 1;
@@ -89,16 +91,17 @@ static Value *quantise_weights(Graph *graph, Value *weights, int axis) {
             if (!isfinite(steps[i])) return weights;
             largest = fmaxf(largest, fabsf(steps[i]));
         }
-        scales[column] = fmaxf(largest / INT8_MAX, FLT_MIN);
+        scales[column] = fmaxf(largest / (float8 ? FLOAT8_MAX : INT8_MAX), FLT_MIN);
         for (int64_t i = 0; i < depth; i++) steps[i] /= scales[column];
-        for (int64_t i = 0; i < depth; i += together)
+        for (int64_t i = 0; i < depth && float8; i++) bytes[first + (i * stride)] = (int8_t)e4m3_of(steps[i]);
+        for (int64_t i = 0; i < depth && !float8; i += together)
             round_together(min64(together, depth - i), steps + i, bytes + first + (i * stride), stride);
     }
     Value *rounded = graph_value(graph, weights->name);
     value_set_shape(graph, rounded, STOKER_INT8, weights->rank, dims);
     rounded->data = bytes;
     Value *const inputs[] = {rounded, graph_constant(graph, STOKER_FLOAT32, 1, &columns, scales), nullptr};
-    return append_linear(graph, "DequantizeLinear", inputs, axis, weights->type);
+    return append_linear(graph, "DequantizeLinear", inputs, axis, weights->type, float8);
 }
 
 typedef struct {
@@ -119,7 +122,7 @@ static void quantise_operands(Quantiser *q, Node *node) {
     const int axis = quantisable_axis(node);
     FOR_EACH (input, node->inputs) *input = quantised_input(q, *input);
     if (axis >= 0 && node->inputs.at[0] != first)
-        node->inputs.at[1] = quantise_weights(q->graph, node->inputs.at[1], axis);
+        node->inputs.at[1] = quantise_weights(q->graph, node->inputs.at[1], axis, ((Quantum *)table_get(&q->quanta, first->name))->float8);
 }
 
 static bool starts_at_least_int8(const Node *node) {
@@ -137,7 +140,7 @@ static void make_unsigned(Quantiser *q, Node *node) {
     node->inputs.at[2] = byte_constant(q->graph, STOKER_UINT8, 0);
     if (!table_get(&q->replaced, x)) {
         Value *const inputs[] = {x->producer->inputs.at[0], x->producer->inputs.at[1], node->inputs.at[2]};
-        table_set(&q->replaced, x, append_linear(q->graph, "QuantizeLinear", inputs, 0, STOKER_UINT8));
+        table_set(&q->replaced, x, append_linear(q->graph, "QuantizeLinear", inputs, 0, STOKER_UINT8, false));
     }
     node->inputs.at[0] = table_get(&q->replaced, x);
 }
@@ -167,4 +170,14 @@ bool graph_is_quantised(const Graph *graph) {
     bool found = false;
     (void)nodes_visit(graph->nodes, note_scales, &found);
     return found;
+}
+
+Status check_scales(const Graph *graph, Quanta quanta, bool float8) {
+    const char *wanted = float8 ? "fp8" : "int8";
+    if (quanta.count && quanta.at[0].float8 != float8)
+        return FAIL(STOKER_INVALID, "the engine is calibrated for %s, not %s; see 'stoker build --calibrate'",
+                    float8 ? "int8" : "fp8", wanted);
+    if (quanta.count || (!float8 && graph_is_quantised(graph))) return STOKER_OK;
+    return FAIL(STOKER_INVALID, "the precision %s needs scales, but the model %sis not calibrated; see 'stoker build --calibrate'",
+                wanted, float8 ? "" : "has no DequantizeLinear nodes and ");
 }

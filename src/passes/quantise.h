@@ -1,4 +1,4 @@
-// Brings a graph to the form that the int8 precision plans: products between QuantizeLinear and DequantizeLinear nodes.
+// Brings a graph to the form that int8 and fp8 plan: products between QuantizeLinear and DequantizeLinear nodes.
 #pragma once
 
 #include "graph/graph.h"
@@ -9,7 +9,10 @@ typedef struct {
     Type type; // int8 or uint8
     int64_t zero_point;
     float scale;
+    bool float8; // an int8 with no zero point then holds the bits of an E4M3 float
 } Quantum;
+
+enum { FLOAT8_MAX = 448 };
 
 typedef VECTOR(Quantum) Quanta;
 
@@ -23,3 +26,5 @@ Status graph_quantise(Graph *graph, Quanta quanta);
 
 // Whether the file has scales of its own.
 bool graph_is_quantised(const Graph *graph);
+// Fails unless there are scales for the precision fp8, or else for int8.
+Status check_scales(const Graph *graph, Quanta quanta, bool float8);

@@ -18,6 +18,7 @@ typedef struct {
     Ex scale; // null until one is found
     Type type;
     int64_t zero_point;
+    bool float8;
 } Factor;
 
 static Ex behind(Factor *f, Ex load) {
@@ -36,15 +37,16 @@ static Ex as_one_zero_point(void *, Ex e) {
     return ex_integer(e->owner, element_integer(list->type, list->data, 0));
 }
 
-static bool take_factors(Factor *f, Ex integer, Ex scale) {
+static bool take_factors(Factor *f, Ex integer, Ex scale, bool float8) {
     const bool moved = integer->op == EX_SUM && integer->count == 1 && integer->factors[0] == 1;
     const Ex byte = moved ? integer->args[0] : integer;
     const int64_t zero_point = moved ? -integer->integer : 0;
     if (byte->op != EX_LOAD || !type_is_byte(byte->buffer->type) || integer->low > 0 || integer->high < 0) return false;
-    if (f->scale) return f->scale == scale && f->type == byte->buffer->type && f->zero_point == zero_point;
+    if (f->scale) return f->scale == scale && f->type == byte->buffer->type && f->zero_point == zero_point && f->float8 == float8;
     f->scale = scale;
     f->type = byte->buffer->type;
     f->zero_point = zero_point;
+    f->float8 = float8;
     return true;
 }
 
@@ -57,9 +59,11 @@ static Ex unscaled(Factor *f, Ex e) {
         return no ? ex_select(e->args[0], yes, no) : nullptr;
     }
     const Ex steps = e->op == EX_MUL ? e->args[0] : e;
-    if (steps->op == EX_CONVERT && steps->args[0]->kind == INTEGER) {
-        const Ex integer = ex_rewrite(steps->args[0], as_one_zero_point, nullptr);
-        return take_factors(f, integer, steps == e ? ex_like(e, 1) : e->args[1]) ? ex_convert(integer, FLOAT) : nullptr;
+    const bool float8 = steps->op == EX_FROM_E4M3;
+    const Ex byte = float8 ? steps->args[0] : steps;
+    if (byte->op == EX_CONVERT && byte->args[0]->kind == INTEGER) {
+        const Ex integer = ex_rewrite(byte->args[0], as_one_zero_point, nullptr);
+        return take_factors(f, integer, steps == e ? ex_like(e, 1) : e->args[1], float8) ? ex_convert(integer, FLOAT) : nullptr;
     }
     const Ex earlier = behind(f, e);
     return earlier ? unscaled(f, earlier) : nullptr;
@@ -69,6 +73,7 @@ static bool suit_tensor_cores(const Step *step, const Factor *input, const Facto
     const Ex *b = step->product.b_variables;
     if (!input->scale || !weights->scale || product_is_thin(step) || points_of(3, b + B_TAP_Y) > MAX_TERMS)
         return false;
+    if (input->float8 != weights->float8) return false;
     for (int i = B_TAP_Y; i <= B_CHANNEL; i++)
         if (ex_uses(weights->scale, b[i])) return false;
     return !input->scale->variable_count && weights->zero_point == type_min(weights->type) - INT8_MIN;
@@ -88,6 +93,7 @@ static void multiply_bytes(Plan *plan, Table *traffic, Step *step) {
     changed.value = product_value_of(step, ex_mul(ex_accumulator(plan->exprs), scale));
     product->type = input.type;
     product->zero_point = input.zero_point;
+    product->float8 = input.float8;
     *step = changed;
 }
 
@@ -111,7 +117,7 @@ static Ex without_division(void *, Ex e) {
 static bool quantises(const Step *step) {
     const Ex steps = step->kind == STEP_MAP && step->value->op == EX_SUM ? step->value->args[0] : step->value;
     return step->kind == STEP_MAP && type_is_byte(step->writes.at[0]->type) && steps->op == EX_CONVERT &&
-           steps->args[0]->op == EX_ROUND;
+           (steps->args[0]->op == EX_ROUND || steps->args[0]->op == EX_TO_E4M3);
 }
 
 void plan_find_bytes(Plan *plan) {

@@ -10,8 +10,12 @@ typedef struct {
     Workers *workers; // may be null; needed only until plan_create() returns
 } PlanOptions;
 
+static inline bool uses_bytes(stoker_precision precision) {
+    return precision == STOKER_PRECISION_INT8 || precision == STOKER_PRECISION_FP8;
+}
+
 static inline bool uses_float16(stoker_precision precision) {
-    return precision == STOKER_PRECISION_FP16 || precision == STOKER_PRECISION_INT8;
+    return precision == STOKER_PRECISION_FP16 || uses_bytes(precision);
 }
 
 typedef struct Plan {

@@ -7,7 +7,7 @@
 Status plan_lower(Plan *plan, const Graph *graph);
 
 static inline bool multiplies_bytes(const Plan *plan) {
-    return plan->options.gpu && plan->options.precision == STOKER_PRECISION_INT8;
+    return plan->options.gpu && uses_bytes(plan->options.precision);
 }
 // Whether products write the buffer, or read it, as bytes.
 static inline bool is_quantised(const Plan *plan, const Buffer *buffer) {

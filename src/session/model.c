@@ -87,12 +87,9 @@ static Status prepare_graph(const Load *load, Graph *graph) {
         fix_dims(load->model, graph);
     }
     if (load->model->opaque) return opaque_prepare(load->model, graph);
-    if (load->model->precision != STOKER_PRECISION_INT8) return graph_simplify(graph);
+    if (!uses_bytes(load->model->precision)) return graph_simplify(graph);
     const Quanta quanta = load->model->engine->quanta;
-    if (!quanta.count && !graph_is_quantised(graph))
-        return FAIL(STOKER_INVALID,
-                    "the precision int8 needs scales, but the model has no DequantizeLinear nodes and is "
-                    "not calibrated; see 'stoker build --calibrate'");
+    TRY(check_scales(graph, quanta, load->model->precision == STOKER_PRECISION_FP8));
     graph->keeps_bytes = true;
     TRY(graph_simplify(graph));
     return graph_quantise(graph, quanta);

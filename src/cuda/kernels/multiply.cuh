@@ -1,11 +1,11 @@
-// One step of a warp's product, on tiles of 16 rows and of 8 columns in the layouts of mma. IS_HALF, IS_BYTE and
-// IS_EXACT choose the arithmetic.
+// One step of a warp's product, on tiles of 16 rows and of 8 columns in the layouts of mma. IS_HALF, IS_BYTE,
+// IS_FLOAT8 and IS_EXACT choose the arithmetic.
 #pragma once
 
 // A granule is 16 bytes of consecutive channels, and a step is the two granules that one mma sums over.
 constexpr int GRANULE = 16;
 
-#if IS_BYTE
+#if IS_BYTE && !IS_FLOAT8
 using Accumulator = int;
 #else
 using Accumulator = float;
@@ -40,7 +40,9 @@ OP_FUNCTION void multiply_tiles(Accumulator (&sums)[ROWS][COLUMNS][4], const uns
     for (int i = 0; i < ROWS; i++)
 #pragma unroll
         for (int j = 0; j < COLUMNS; j++)
-#if IS_BYTE
+#if IS_FLOAT8
+            multiply_float8(sums[i][j], a[i], b[j][0], b[j][1]);
+#elif IS_BYTE
             multiply_bytes<(Element(-1) < 0)>(sums[i][j], a[i], b[j][0], b[j][1]);
 #else
             multiply_halves(sums[i][j], a[i], b[j][0], b[j][1]);

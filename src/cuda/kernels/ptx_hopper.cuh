@@ -109,7 +109,8 @@ template <class Word> static __device__ __forceinline__ void hold(Word &x) { asm
     WGMMA(32, 256, "{%128,%129,%130,%131}, %132", __VA_ARGS__)
 
 // Starts sums += a * b for one step. Each warp has its own `a` and `sums`, in the layouts of mma. `b` is in shared memory
-// and 16-byte aligned: for each tile and each of the step's two granules, that granule of the tile's 8 columns.
+// and 16-byte aligned: for each tile and each of the step's two granules, that granule of the tile's 8 columns. Bytes with
+// float sums are E4M3.
 template <class Element, class Total, int TILES>
 static __device__ __forceinline__ void start_product(Total (&sums)[TILES][4], const unsigned (&a)[4], const void *b) {
     // In units of 16 bytes: the address, the distance to a column's next granule, and that to the next tile.
@@ -118,6 +119,8 @@ static __device__ __forceinline__ void start_product(Total (&sums)[TILES][4], co
         WGMMA_OF_ANY_WIDTH("k8.f32.tf32.tf32", "+f", ", 1, 1")
     } else if constexpr (sizeof(Element) == 2) {
         WGMMA_OF_ANY_WIDTH("k16.f32.f16.f16", "+f", ", 1, 1, 0")
+    } else if constexpr (Total(0.5) != 0) {
+        WGMMA_OF_ANY_WIDTH("k32.f32.e4m3.e4m3", "+f", ", 1, 1")
     } else if constexpr (Element(-1) < 0) {
         WGMMA_OF_ANY_WIDTH("k32.s32.s8.s8", "+r", "")
     } else {

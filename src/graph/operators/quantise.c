@@ -35,6 +35,9 @@ static Status check_linear(const Node *node) {
     return rule_between(node, "block_size", 0, MAX_ELEMENTS);
 }
 
+// An attribute of Stoker's own, which the precision fp8 sets: the int8 elements are the bits of E4M3 floats.
+static bool is_float8(const Node *node) { return node_integer(node, "e4m3", 0); }
+
 static bool is_single(const Value *parameter) { return parameter->rank <= 1 && value_count(parameter) == 1; }
 
 // A scale or a zero point is for the whole tensor, for each place on an axis, or for each block of such places.
@@ -67,11 +70,11 @@ static Status shape_quantise(Graph *, Node *node) {
     TRY(rule_type(node->inputs.at[DATA], REAL_TYPES | INT32_TYPE));
     TRY(rule_type(node->inputs.at[SCALE], REAL_TYPES | INT32_TYPE));
     TRY(rule_type(zero_point, 1U << type));
-    return shape_linear(node, type, QUANTISED_TYPES);
+    return shape_linear(node, type, is_float8(node) ? 1U << STOKER_INT8 : QUANTISED_TYPES);
 }
 
 static Status shape_dequantise(Graph *, Node *node) {
-    TRY(rule_type(node->inputs.at[DATA], QUANTISED_TYPES | INT32_TYPE));
+    TRY(rule_type(node->inputs.at[DATA], is_float8(node) ? 1U << STOKER_INT8 : QUANTISED_TYPES | INT32_TYPE));
     TRY(rule_type(node->inputs.at[SCALE], REAL_TYPES));
     TRY(rule_same_type(node->inputs.at[DATA], node_input(node, ZERO_POINT)));
     return shape_linear(node, type_or(node, "output_dtype", node->inputs.at[SCALE]->type), REAL_TYPES);
@@ -96,7 +99,7 @@ static Status lower_quantise(Lowering *lowering, const Node *node) {
     if (!type_is_real(precision)) precision = STOKER_FLOAT64;
     const Ex x = ex_cast(lower_read(lowering, rule_input(lowering, DATA), out.index), precision);
     const Ex steps = ex_cast(ex_div(x, ex_cast(read_parameter(lowering, SCALE, &out), precision)), precision);
-    lower_define(lowering, y, &out, saturated(steps, read_parameter(lowering, ZERO_POINT, &out), y->type));
+    lower_define(lowering, y, &out, is_float8(node) ? ex_convert(ex_unary(EX_TO_E4M3, steps), INTEGER) : saturated(steps, read_parameter(lowering, ZERO_POINT, &out), y->type));
     return STOKER_OK;
 }
 
@@ -104,8 +107,8 @@ static Status lower_dequantise(Lowering *lowering, const Node *node) {
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     const Ex x = lower_read(lowering, rule_input(lowering, DATA), out.index),
              scale = read_parameter(lowering, SCALE, &out);
-    lower_define(lowering, node->outputs.at[0], &out,
-                 ex_mul(ex_convert(ex_sub(x, read_parameter(lowering, ZERO_POINT, &out)), scale->kind), scale));
+    const Ex steps = is_float8(node) ? ex_unary(EX_FROM_E4M3, ex_convert(x, scale->kind)) : ex_convert(ex_sub(x, read_parameter(lowering, ZERO_POINT, &out)), scale->kind);
+    lower_define(lowering, node->outputs.at[0], &out, ex_mul(steps, scale));
     return STOKER_OK;
 }
 
@@ -237,9 +240,9 @@ static Status lower_product(Lowering *lowering, const Node *node) {
 
 const Operator quantising_operators[] = {
     // saturate bears only on 8-bit floats.
-    {"QuantizeLinear", 2, 3, 1, "axis:i block_size:i output_dtype:i precision:i saturate:i", shape_quantise,
+    {"QuantizeLinear", 2, 3, 1, "axis:i block_size:i e4m3:i output_dtype:i precision:i saturate:i", shape_quantise,
      lower_quantise, check_linear},
-    {"DequantizeLinear", 2, 3, 1, "axis:i block_size:i output_dtype:i", shape_dequantise, lower_dequantise,
+    {"DequantizeLinear", 2, 3, 1, "axis:i block_size:i e4m3:i output_dtype:i", shape_dequantise, lower_dequantise,
      check_linear},
     {"DynamicQuantizeLinear", 1, 1, 3, "", shape_dynamic, lower_dynamic},
     {"MatMulInteger", 2, 4, 1, "", shape_product, lower_product},

@@ -41,9 +41,9 @@ Status opaque_load(const char *path, const stoker_options *options, const PlanFi
 
 Status opaque_prepare(const stoker_model *model, Graph *graph) {
     if (!model->opaque->onnx_path) return STOKER_OK;
-    if (model->precision == STOKER_PRECISION_INT8)
+    if (uses_bytes(model->precision))
         return FAIL(STOKER_UNSUPPORTED,
-                    "TensorRT does not take the precision int8; by default it follows the file's QuantizeLinear nodes");
+                    "TensorRT does not take the precision %s; by default it follows the file's QuantizeLinear nodes", stoker_precision_name(model->precision));
     // An operator that Stoker lacks may be TensorRT's, or a plugin's.
     TRY(graph_infer(graph, &(Refusals){}));
     FOR_EACH (input, graph->inputs)

@@ -17,6 +17,11 @@ static inline unsigned pack_halves(float low, float high) {
 
 namespace emulated {
 static inline float flush_to_zero(float x) { return fabs(x) < __FLT_MIN__ ? copysign(0.0f, x) : x; }
+
+// Float16 with the same fields, but for the bias of the exponent.
+static inline float e4m3(unsigned char byte) {
+    return byte % 128 == 127 ? __builtin_nanf("") : 256 * low_half((byte & 128) << 8 | (byte & 127) << 7);
+}
 } // namespace emulated
 
 static inline float fast_exp2(float x) { return emulated::flush_to_zero(exp2(x)); }
@@ -87,6 +92,7 @@ template <class Element, class Total = float> struct MatrixProduct {
     unsigned b[2];
 
     template <class Byte = signed char> static float number(unsigned word, int part) {
+        if constexpr (PARTS == 4 && Total(0.5) != 0) return e4m3(word >> 8 * part);
         if constexpr (PARTS == 4) return Byte(word >> 8 * part);
         return PARTS == 1 ? __uint_as_float(word & 0xffffe000) : low_half(word >> 16 * part);
     }
@@ -154,5 +160,24 @@ static inline unsigned round_to_tf32(unsigned bits) {
 
 static inline void multiply_tf32(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
     emulated::execute(emulated::MatrixProduct<float>{sum, a, {b0, b1}});
+}
+#endif
+
+#if __CUDA_ARCH__ >= 890
+static inline signed char round_to_e4m3(float x) {
+    int code = 0;
+    for (int bit = 64; bit; bit /= 2)
+        if (emulated::e4m3(code | bit) <= fabs(x)) code |= bit;
+    const float middle = (emulated::e4m3(code) + emulated::e4m3(code + 1)) / 2;
+    code += fabs(x) > middle || (fabs(x) == middle && code % 2);
+    return x != x ? 127 : code | __float_as_uint(x) >> 31 << 7;
+}
+
+static inline unsigned e4m3_as_halves(unsigned short pair) {
+    return pack_halves(emulated::e4m3(pair), emulated::e4m3(pair >> 8));
+}
+
+static inline void multiply_float8(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    emulated::execute(emulated::MatrixProduct<signed char>{sum, a, {b0, b1}});
 }
 #endif

@@ -69,7 +69,9 @@ def test_the_command_makes_an_engine_that_keeps_its_kind_of_scales(cli, refused,
     save_samples("samples", (3, 12, 12))
     options = ["--device=cpu", "-o", "m.stoker"]
     refused("fp8 needs scales", "build", "m.onnx", "--precision=fp8", *options)
-    assert "3 of 3" in cli("build", "m.onnx", "--precision=fp8", *options, "--calibrate=samples", "--tolerance=.2").stdout
+    assert (
+        "3 of 3" in cli("build", "m.onnx", "--precision=fp8", *options, "--calibrate=samples", "--tolerance=.2").stdout
+    )
     assert 1e-3 < error(binding.run("m.stoker", NETWORK.inputs, device=device)["y"], NETWORK.expected()["y"]) < 0.08
     refused("calibrated for fp8, not int8", "build", "m.stoker", "--precision=int8", "--device=cpu", "-o", "n.stoker")
 

@@ -1,5 +1,7 @@
 """Attention and the norms: right in every spelling, at every length and under every mask, and fused on a GPU."""
 
+import math
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -275,3 +277,12 @@ def test_a_residual_stream_past_65504_is_right(device, norm_first):
     x, mask = n.input(1, 9, 48), padding(n, 1, 9, -1e4)
     x = n.node("Add", n.linear(x, 48, 48), n.constant(np.float32(np.eye(48)[5] * 1e5)))
     check(n, layer(n, x, mask, 48, norm_first=norm_first), device, "fp16")
+
+
+def test_gelu_is_within_float32_of_the_true_function(device):
+    x = np.float32([*np.linspace(-9, 9, 20001), 1e-20, -1e-20, 1e4, -1e4, 1e30, -1e30, np.inf, np.nan])
+    network = Network(0)
+    output = gelu(network, network.input(len(x)))
+    found = binding.run(network.serialise(output), {"x0": x}, device=device)[output]
+    wanted = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
+    np.testing.assert_allclose(found, wanted, rtol=3e-7, atol=2e-7)

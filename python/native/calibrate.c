@@ -28,13 +28,15 @@ static bool take_sample(Samples *samples, size_t index) {
     samples->count = count;
     PyObject *stream;
     for (size_t i = 0; i < count; i++)
-        if (!read_tensor(PyList_GetItem(samples->feeds, (Py_ssize_t)i), false, &samples->tensors[i], &samples->views[i], &stream))
+        if (!read_tensor(PyList_GetItem(samples->feeds, (Py_ssize_t)i), false, &samples->tensors[i], &samples->views[i],
+                         &stream))
             return false;
     return true;
 }
 
 // It runs on the caller's thread, so an exception stays set for native_calibrate().
-static stoker_status read_sample(void *user, const stoker_model *, size_t index, const stoker_tensor **inputs, size_t *count) {
+static stoker_status read_sample(void *user, const stoker_model *, size_t index, const stoker_tensor **inputs,
+                                 size_t *count) {
     Samples *samples = user;
     const PyGILState_STATE state = PyGILState_Ensure();
     const bool taken = take_sample(samples, index);
@@ -50,7 +52,8 @@ PyObject *native_calibrate(PyObject *, PyObject *arguments) {
     Py_ssize_t count;
     Samples samples = {};
     stoker_calibration calibration = {sizeof calibration, .read = read_sample, .user = &samples};
-    if (!PyArg_ParseTuple(arguments, "yO!nOd", &path, &PyTuple_Type, &tuple, &count, &samples.read, &calibration.tolerance))
+    if (!PyArg_ParseTuple(arguments, "yO!nOd", &path, &PyTuple_Type, &tuple, &count, &samples.read,
+                          &calibration.tolerance))
         return nullptr;
     calibration.samples = (size_t)count;
     stoker_options options;

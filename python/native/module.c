@@ -91,7 +91,7 @@ static PyObject *make_dtypes(void) {
 PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Python looks it up
     static PyMethodDef functions[] = {{"load", native_load, METH_VARARGS},
                                       {"calibrate", native_calibrate, METH_VARARGS},
-{"metadata", native_metadata, METH_VARARGS},
+                                      {"metadata", native_metadata, METH_VARARGS},
                                       {"open_session", native_open_session, METH_O},
                                       {"run", native_run, METH_VARARGS},
                                       {"finish", native_finish, METH_O},

@@ -81,7 +81,9 @@ static Values find_candidates(Calibration *c) {
     }
     FOR_EACH (x, values)
         PUSH(c->pool, c->candidates,
-             (Candidate){{(*x)->name, .float8 = c->options.precision == STOKER_PRECISION_FP8}, NEW(c->pool, Histogram), table_get(&padded, *x) != nullptr});
+             (Candidate){{(*x)->name, .float8 = c->options.precision == STOKER_PRECISION_FP8},
+                         NEW(c->pool, Histogram),
+                         table_get(&padded, *x) != nullptr});
     return values;
 }
 
@@ -231,8 +233,9 @@ static Status report(Calibration *c, size_t kept, const double *errors, double w
         const Quantum *q = &c->candidates.at[i].quantum;
         const char *name = printable_in_json(c->pool, q->name);
         TRY(json_put(json_object_get(root, "tensors"), nullptr,
-                     i < kept ? json_pack("{ss ss sf sI}", "name", name, "type", q->float8 ? "float8" : stoker_type_name(q->type), "scale",
-                                          (double)q->scale, "zero_point", (json_int_t)q->zero_point)
+                     i < kept ? json_pack("{ss ss sf sI}", "name", name, "type",
+                                          q->float8 ? "float8" : stoker_type_name(q->type), "scale", (double)q->scale,
+                                          "zero_point", (json_int_t)q->zero_point)
                               : json_pack("{ss ss so}", "name", name, "type", "wide", "error",
                                           json_error(c->candidates.at[i].error))));
     }
@@ -275,7 +278,8 @@ Status stoker_model_calibrate(const char *path, const stoker_options *options, c
         return FAIL(STOKER_INVALID, "the tolerance is negative or not finite");
     Calibration c = {path, .given = *calibration};
     TRY(options_read(options, &c.options));
-    if (!uses_bytes(c.options.precision)) return FAIL(STOKER_INVALID, "only the precisions int8 and fp8 are calibrated");
+    if (!uses_bytes(c.options.precision))
+        return FAIL(STOKER_INVALID, "only the precisions int8 and fp8 are calibrated");
     if (c.given.tolerance == 0) c.given.tolerance = USUAL_TOLERANCE;
     const Status status = with_scratch(calibrate, &c);
     *model = c.result;

@@ -13,6 +13,6 @@ typedef struct {
 // Of a dense tensor of reals on the host.
 void histogram_add(Histogram *histogram, const stoker_tensor *tensor);
 
-// Sets the type, zero point and scale, for the least weighted squared error. With `no_zero_point` the steps start at 0 or are
-// symmetric about it. False if the values were all zero, or if one was not finite.
+// Sets the type, zero point and scale, for the least weighted squared error. With `no_zero_point` the steps start at 0
+// or are symmetric about it. False if the values were all zero, or if one was not finite.
 bool histogram_choose(const Histogram *histogram, bool no_zero_point, Quantum *quantum);

@@ -18,7 +18,8 @@ int build_command(int argc, char **argv) {
     const CliOption options[] = {
         {"output", "FILE.stoker", "where to write the engine file", cli_take_text, (void *)&job.output_path, 'o'},
         job_input_option(&job),
-        {"calibrate", "DIR", "for int8 and fp8: pictures or .npy files like the real inputs; NAME=DIR for each of several",
+        {"calibrate", "DIR",
+         "for int8 and fp8: pictures or .npy files like the real inputs; NAME=DIR for each of several",
          cli_take_another, &calibration.folders},
         {"tolerance", "E", "for --calibrate: the relative error at which layers are left wide; by default 0.05",
          cli_take_amount, &calibration.tolerance},

@@ -148,7 +148,8 @@ static int from_folders(const Calibration *calibration, Job *job, Samples *sampl
 int calibration_load(const Calibration *calibration, Job *job) {
     stoker_options *options = &job->arguments.model;
     const stoker_precision wanted = options->precision;
-    if (wanted != STOKER_PRECISION_INT8 && wanted != STOKER_PRECISION_FP8) return cli_misuse("--calibrate needs --precision int8 or fp8");
+    if (wanted != STOKER_PRECISION_INT8 && wanted != STOKER_PRECISION_FP8)
+        return cli_misuse("--calibrate needs --precision int8 or fp8");
     options->precision = STOKER_PRECISION_DEFAULT; // until it has scales
     const int loaded = job_load(job);
     options->precision = wanted;

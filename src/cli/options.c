@@ -187,7 +187,8 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
                           take_devices, arguments}
             : (CliOption){"device", "DEVICE", "auto (the default), cpu, cuda or cuda:N", take_device,
                           (void *)&model->device},
-        {"precision", "PRECISION", "default (TF32 products on a GPU), exact, fp16, int8 or fp8", cli_take_precision, model},
+        {"precision", "PRECISION", "default (TF32 products on a GPU), exact, fp16, int8 or fp8", cli_take_precision,
+         model},
         {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", cli_take_dim, arguments},
         {"plugin", "FILE.so", "a library with further operators; it may be given again", take_plugin, arguments},
         {"executor", "NAME", "auto (the default), stoker, or tensorrt to build an ONNX file with TensorRT",

@@ -49,7 +49,8 @@ static Status build_inside(void *context) {
 
 Status program_build(Pool *pool, Device *device, Plan *plan, Progress progress, Program **program) {
     if (plan->options.precision == STOKER_PRECISION_FP8 && ((Card *)device)->target.architecture < FIRST_WITH_FLOAT8)
-        return FAIL(STOKER_UNSUPPORTED, "the precision fp8 needs compute capability 8.9 or later, which %s lacks", device->detail);
+        return FAIL(STOKER_UNSUPPORTED, "the precision fp8 needs compute capability 8.9 or later, which %s lacks",
+                    device->detail);
     BuildCall call = {pool, pool_child(pool), (Card *)device, plan, progress, NEW(pool, CudaProgram)};
     const Status status = card_guarded(call.card, build_inside, &call);
     pool_destroy(call.scratch);

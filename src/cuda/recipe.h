@@ -20,8 +20,8 @@ typedef struct {
     int multiprocessors;
     size_t shared_bytes; // the most that one block can have
     Wgmma wgmma;
-    Searches searches;   // zeroed, nothing is remembered
-    size_t skipped;      // so many of a product's first recipes are not needed, and may be null
+    Searches searches; // zeroed, nothing is remembered
+    size_t skipped;    // so many of a product's first recipes are not needed, and may be null
 } Target;
 
 // One kernel: `extern "C" __global__ void run(void *argument..., int *fault)`, in a one-dimensional grid and block.

@@ -56,8 +56,9 @@ static bool take_quanta(Cursor *cursor, Quanta *quanta) {
         const bool float8 = type == ONNX_E4M3;
         const Quantum quantum = {name, type == STOKER_UINT8 ? STOKER_UINT8 : STOKER_INT8, (int64_t)zero_point,
                                  (float)element_real(STOKER_FLOAT64, &bits, 0), float8};
-        sound &= (float8 ? !zero_point : quantum.type == type) && (!quanta->count || quanta->at[0].float8 == float8) && quantum.zero_point >= type_min(quantum.type) &&
-                 quantum.zero_point <= type_max(quantum.type) && isnormal(quantum.scale) && quantum.scale > 0;
+        sound &= (float8 ? !zero_point : quantum.type == type) && (!quanta->count || quanta->at[0].float8 == float8) &&
+                 quantum.zero_point >= type_min(quantum.type) && quantum.zero_point <= type_max(quantum.type) &&
+                 isnormal(quantum.scale) && quantum.scale > 0;
         PUSH(cursor->pool, *quanta, quantum);
     }
     return sound;

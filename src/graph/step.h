@@ -55,7 +55,7 @@ typedef struct {
     // What the GPU multiplies in: float32, float16, or a byte that holds `a` + `zero_point`, with `b` as int8.
     Type type;
     int64_t zero_point;
-    bool float8; // `a` and `b` are int8 that hold the bits of the E4M3 floats that are multiplied
+    bool float8;        // `a` and `b` are int8 that hold the bits of the E4M3 floats that are multiplied
     int overflow_fault; // as in Buffer, for operands that are narrowed on their way in
 } Product;
 

@@ -33,6 +33,8 @@
     X(LOG1P, 1, log1p(a))                                                                                              \
     X(SIGMOID, 1, real_reciprocal(1 + real_exp(-a)))                                                                   \
     X(ERF, 1, erf(a))                                                                                                  \
+    X(ONE_PLUS_ERF, 1,                                                                                                 \
+      (sizeof a > 4 ? 1 + erf(a) : tail_or_rest((float)a, (float)real_exp(log_erfc((float)fabs(a))))))                 \
     X(SIN, 1, sin(a))                                                                                                  \
     X(COS, 1, cos(a))                                                                                                  \
     X(TAN, 1, tan(a))                                                                                                  \
@@ -44,8 +46,8 @@
     X(TANH, 1, tanh(a))                                                                                                \
     X(ASINH, 1, asinh(a))                                                                                              \
     X(ACOSH, 1, acosh(a))                                                                                              \
-    X(ATANH, 1, atanh(a)) \
-    X(TO_E4M3, 1, e4m3_of((float)a)) \
+    X(ATANH, 1, atanh(a))                                                                                              \
+    X(TO_E4M3, 1, e4m3_of((float)a))                                                                                   \
     X(FROM_E4M3, 1, float_of_e4m3((int)a))
 
 // On `long long`. None is undefined for any operands: arithmetic wraps, and a division by zero gives 0.
@@ -85,6 +87,20 @@ OP_FUNCTION long long real_to_integer(double x) {
     return x == x ? (long long)x : 0;
 }
 
+// GELU's 1 + erf(x) needs no precision near x = 0 beyond that of the sum, so one polynomial serves, where erf() takes
+// two and a choice. It is a minimax fit that gives erfc(t) within 1.1e-7, and falls without end for large t.
+OP_FUNCTION float log_erfc(float t) {
+    float sum = (t * -1.89462096e-5F) + 2.12889472e-4F;
+    sum = (sum * t) - 7.45824862e-4F;
+    sum = (sum * t) - 9.6272332e-4F;
+    sum = (sum * t) + 1.99168785e-2F;
+    sum = (sum * t) - 0.10305259F;
+    sum = (sum * t) - 0.636573762F;
+    return ((sum * t) - 1.12838165F) * t;
+}
+
+OP_FUNCTION float tail_or_rest(float x, float tail) { return x < 0 ? tail : 2 - tail; }
+
 // E4M3 has a sign, four bits of exponent and three of fraction, and no infinity. Its bits are held as an int8.
 typedef union {
     float number;
@@ -101,7 +117,8 @@ OP_FUNCTION int e4m3_of(float x) {
     if (x != x) return E4M3_NAN;
     if (size.number >= 448) return sign + E4M3_NAN - 1;
     if (size.number >= 1.0F / 64)
-        return sign + (int)((size.bits + (1U << (E4M3_SHIFT - 1)) - 1 + (size.bits >> E4M3_SHIFT & 1)) >> E4M3_SHIFT) - E4M3_REBIAS;
+        return sign + (int)((size.bits + (1U << (E4M3_SHIFT - 1)) - 1 + (size.bits >> E4M3_SHIFT & 1)) >> E4M3_SHIFT) -
+               E4M3_REBIAS;
     size.number += 16384; // whose last place is a subnormal number's step
     return sign + (int)(size.bits & 15);
 }

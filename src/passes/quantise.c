@@ -27,7 +27,8 @@ static Value *byte_constant(Graph *graph, Type type, int64_t value) {
     return graph_constant(graph, type, 0, nullptr, &value); // little-endian
 }
 
-static Value *append_linear(Graph *graph, const char *type, Value *const *inputs, int64_t axis, Type result, bool float8) {
+static Value *append_linear(Graph *graph, const char *type, Value *const *inputs, int64_t axis, Type result,
+                            bool float8) {
     Node *node = graph_append(graph, "", type, 3, inputs, 1);
     node_set_integers(graph, node, "axis", 1, &axis);
     node_set_integers(graph, node, "output_dtype", 1, (int64_t[]){result});
@@ -122,7 +123,8 @@ static void quantise_operands(Quantiser *q, Node *node) {
     const int axis = quantisable_axis(node);
     FOR_EACH (input, node->inputs) *input = quantised_input(q, *input);
     if (axis >= 0 && node->inputs.at[0] != first)
-        node->inputs.at[1] = quantise_weights(q->graph, node->inputs.at[1], axis, ((Quantum *)table_get(&q->quanta, first->name))->float8);
+        node->inputs.at[1] = quantise_weights(q->graph, node->inputs.at[1], axis,
+                                              ((Quantum *)table_get(&q->quanta, first->name))->float8);
 }
 
 static bool starts_at_least_int8(const Node *node) {
@@ -178,6 +180,7 @@ Status check_scales(const Graph *graph, Quanta quanta, bool float8) {
         return FAIL(STOKER_INVALID, "the engine is calibrated for %s, not %s; see 'stoker build --calibrate'",
                     float8 ? "int8" : "fp8", wanted);
     if (quanta.count || (!float8 && graph_is_quantised(graph))) return STOKER_OK;
-    return FAIL(STOKER_INVALID, "the precision %s needs scales, but the model %sis not calibrated; see 'stoker build --calibrate'",
+    return FAIL(STOKER_INVALID,
+                "the precision %s needs scales, but the model %sis not calibrated; see 'stoker build --calibrate'",
                 wanted, float8 ? "" : "has no DequantizeLinear nodes and ");
 }

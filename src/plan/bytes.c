@@ -42,7 +42,8 @@ static bool take_factors(Factor *f, Ex integer, Ex scale, bool float8) {
     const Ex byte = moved ? integer->args[0] : integer;
     const int64_t zero_point = moved ? -integer->integer : 0;
     if (byte->op != EX_LOAD || !type_is_byte(byte->buffer->type) || integer->low > 0 || integer->high < 0) return false;
-    if (f->scale) return f->scale == scale && f->type == byte->buffer->type && f->zero_point == zero_point && f->float8 == float8;
+    if (f->scale)
+        return f->scale == scale && f->type == byte->buffer->type && f->zero_point == zero_point && f->float8 == float8;
     f->scale = scale;
     f->type = byte->buffer->type;
     f->zero_point = zero_point;
@@ -63,7 +64,8 @@ static Ex unscaled(Factor *f, Ex e) {
     const Ex byte = float8 ? steps->args[0] : steps;
     if (byte->op == EX_CONVERT && byte->args[0]->kind == INTEGER) {
         const Ex integer = ex_rewrite(byte->args[0], as_one_zero_point, nullptr);
-        return take_factors(f, integer, steps == e ? ex_like(e, 1) : e->args[1], float8) ? ex_convert(integer, FLOAT) : nullptr;
+        return take_factors(f, integer, steps == e ? ex_like(e, 1) : e->args[1], float8) ? ex_convert(integer, FLOAT)
+                                                                                         : nullptr;
     }
     const Ex earlier = behind(f, e);
     return earlier ? unscaled(f, earlier) : nullptr;

@@ -28,7 +28,9 @@ static Step **product_behind(Table *table, const Step *sum, Ex term) {
 }
 
 static bool have_one_shape(const Step *first, const Step *second) {
-    bool same = first->product.type == second->product.type && first->product.zero_point == second->product.zero_point && first->product.float8 == second->product.float8;
+    bool same = first->product.type == second->product.type &&
+                first->product.zero_point == second->product.zero_point &&
+                first->product.float8 == second->product.float8;
     for (int i = 0; i < PRODUCT_RANK; i++) same &= ex_limit(first->variables[i]) == ex_limit(second->variables[i]);
     for (int i = 0; same && i < first->writes.at[0]->rank; i++)
         same = first->index[i] == ex_substitute(second->index[i], PRODUCT_RANK, second->variables, first->variables);

@@ -60,7 +60,8 @@ static Step **projection_behind(Table *traffic, Ex operand) {
 static bool are_siblings(const Step *first, const Step *second) {
     const Buffer *one = first->writes.at[0], *other = second->writes.at[0];
     const Product *p = &first->product, *q = &second->product;
-    bool same = first != second && p->type == q->type && p->float8 == q->float8 && one->type == other->type && one->rank == other->rank;
+    bool same = first != second && p->type == q->type && p->float8 == q->float8 && one->type == other->type &&
+                one->rank == other->rank;
     for (int i = 0; i < PRODUCT_RANK; i++) same &= ex_limit(p->a_variables[i]) == ex_limit(q->a_variables[i]);
     for (int i = 0; same && i < one->rank; i++)
         same = first->index[i] == ex_substitute(second->index[i], PRODUCT_RANK, second->variables, first->variables) &&

@@ -40,7 +40,8 @@ const char *stoker_precision_name(stoker_precision precision) {
     static const char *const names[] = {[STOKER_PRECISION_DEFAULT] = "default",
                                         [STOKER_PRECISION_EXACT] = "exact",
                                         [STOKER_PRECISION_FP16] = "fp16",
-                                        [STOKER_PRECISION_INT8] = "int8", [STOKER_PRECISION_FP8] = "fp8"};
+                                        [STOKER_PRECISION_INT8] = "int8",
+                                        [STOKER_PRECISION_FP8] = "fp8"};
     return (unsigned)precision < COUNT_OF(names) ? names[precision] : nullptr;
 }
 

@@ -16,7 +16,8 @@ static double usual_tolerance(const stoker_model *model, const Graph *graph) {
     static const double TOLERANCES[] = {[STOKER_PRECISION_DEFAULT] = 5e-3,
                                         [STOKER_PRECISION_EXACT] = 1e-4,
                                         [STOKER_PRECISION_FP16] = 1e-2,
-                                        [STOKER_PRECISION_INT8] = 5e-2, [STOKER_PRECISION_FP8] = 5e-2};
+                                        [STOKER_PRECISION_INT8] = 5e-2,
+                                        [STOKER_PRECISION_FP8] = 5e-2};
     FOR_EACH (node, graph->nodes)
         FOR_EACH (output, (*node)->outputs)
             if (*output && (*output)->type == STOKER_FLOAT16)

@@ -10,7 +10,13 @@
 #include "emulator.h"
 #include "fiber.h"
 
-enum { STACK_BYTES = 128 << 10, MAX_COPIES = 256, MAX_ERRANDS = 4096, MAX_SHARED_BYTES = 228 << 10, SHARED_ALIGNMENT = 128 };
+enum {
+    STACK_BYTES = 128 << 10,
+    MAX_COPIES = 256,
+    MAX_ERRANDS = 4096,
+    MAX_SHARED_BYTES = 228 << 10,
+    SHARED_ALIGNMENT = 128
+};
 
 typedef struct {
     void *to;
@@ -185,7 +191,8 @@ static void run_warp(unsigned index) {
     Warp *warp = &warps[index];
     const unsigned first = index * WARP_LANES;
     do {
-        const unsigned ready = warp->live & ~(warp->at_instruction | warp->at_barrier | warp->at_inputs | warp->at_condition);
+        const unsigned ready =
+            warp->live & ~(warp->at_instruction | warp->at_barrier | warp->at_inputs | warp->at_condition);
         const unsigned order = random_below(WARP_LANES);
         for (unsigned i = 0; i < WARP_LANES; i++) {
             if (!(ready >> (i ^ order) & 1)) continue;

@@ -108,8 +108,9 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *handle, const char *source, const c
                 read_file(program->files, "kernel.cu", &program->source);
     for (int i = 0; made && i < header_count; i++) {
         char ours[PATH_MAX];
-        const bool replaced = strstr(header_names[i], "cuda/kernels/ptx") &&
-                              snprintf(ours, sizeof ours, "#include \"%s%s\"\n", DEVICE_HEADERS, strrchr(header_names[i], '/')) > 0;
+        const bool replaced =
+            strstr(header_names[i], "cuda/kernels/ptx") &&
+            snprintf(ours, sizeof ours, "#include \"%s%s\"\n", DEVICE_HEADERS, strrchr(header_names[i], '/')) > 0;
         made = write_text(program->files, header_names[i], replaced ? ours : headers[i]);
     }
     if (made && real_library)
@@ -148,11 +149,21 @@ static bool run_host_compiler(nvrtcProgram program) {
     return status == 0;
 }
 
+// The assembler only remarks that it has serialised wgmma or ignored setmaxnreg, with codes from C7500 on.
+static bool assembler_objects(nvrtcProgram real) {
+    size_t bytes = 0;
+    char *log = REAL(nvrtcGetProgramLogSize)(real, &bytes) == NVRTC_SUCCESS ? malloc(bytes) : nullptr;
+    const bool objects = log && REAL(nvrtcGetProgramLog)(real, log) == NVRTC_SUCCESS && strstr(log, "(C75");
+    free(log);
+    return objects;
+}
+
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const char *const *options) {
     if (mishap_in(__func__)) return NVRTC_ERROR_OUT_OF_MEMORY;
     if (program->real) {
         const nvrtcResult result = REAL(nvrtcCompileProgram)(program->real, option_count, options);
         if (result != NVRTC_SUCCESS) return result;
+        if (assembler_objects(program->real)) return NVRTC_ERROR_COMPILATION;
         REAL(nvrtcDestroyProgram)(&program->real);
         program->real = nullptr;
     }

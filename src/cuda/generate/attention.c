@@ -171,7 +171,7 @@ static Recipe *write_recipe(Plan *plan, const Target *target, const Step *step, 
     Source *source = source_start(plan);
     const Size sizes[] = {{"IS_HALF", step->product.type == STOKER_FLOAT16},
                           {"IS_BYTE", false},
-{"IS_FLOAT8", false},
+                          {"IS_FLOAT8", false},
                           {"IS_EXACT", multiplies_exactly(plan, target, step)},
                           {"IS_CORRECTED", ex_extent(step->scores.a_variables[A_CHANNEL]) <= SHORT_TF32_SUM},
                           {"ZEROES_NAN", step->zeroes_nan},

@@ -143,6 +143,9 @@ static const char *division_text(Pool *pool, Ex e, const char *a) {
                        (long long)e->integer);
 }
 
+// One instruction makes the byte, which the compiler would take through a float and back.
+static bool gives_e4m3(Ex e) { return e->op == EX_CONVERT && e->kind == INTEGER && e->args[0]->op == EX_TO_E4M3; }
+
 static const char *operation_text(Emitter *emitter, Ex e, const char *const *a) {
     Pool *pool = emitter->pool;
     switch (e->op) {
@@ -154,6 +157,7 @@ static const char *operation_text(Emitter *emitter, Ex e, const char *const *a) 
     case EX_SELECT: return pool_format(pool, "%s ? %s : %s", a[0], a[1], a[2]);
     case EX_CONVERT:
         if (e->kind != INTEGER) return a[0];
+        if (gives_e4m3(e)) return pool_format(pool, "round_to_e4m3(%s)", a[0]);
         return pool_format(pool, "%s(%s)", fits_int(e) && e->args[0]->kind == FLOAT ? "truncated" : "real_to_integer",
                            a[0]);
     case EX_NARROW: return pool_format(pool, "narrowed<%s>(%s)", stored_type_name((Type)e->integer), a[0]);
@@ -174,7 +178,8 @@ static Lanes emit_operation(Emitter *emitter, Ex e) {
     const char **args = NEW_ARRAY(emitter->pool, const char *, (size_t)e->count);
     const Lanes result = declare_lanes(emitter, e, value_type_name(e));
     for (int lane = 0; lane < lane_count(emitter, e); lane++) {
-        for (int i = 0; i < e->count; i++) args[i] = emit_lane(emitter, e->args[i], lane);
+        for (int i = 0; i < e->count; i++)
+            args[i] = emit_lane(emitter, (gives_e4m3(e) ? e->args[0] : e)->args[i], lane);
         text_append(&emitter->code, "    %s = %s;\n", result[lane], operation_text(emitter, e, args));
     }
     return result;

@@ -5,7 +5,9 @@
 
 enum { MAX_COPIES = 24 }; // by a thread for one chunk
 
-static inline int64_t channel_steps(const Problem *p) { return ceil_div(p->channels * p->element_bytes, 2 * GRANULE_BYTES); }
+static inline int64_t channel_steps(const Problem *p) {
+    return ceil_div(p->channels * p->element_bytes, 2 * GRANULE_BYTES);
+}
 static inline int64_t tile_count(const Problem *p, const int *tile) {
     return ceil_div(p->output[0], tile[0]) * ceil_div(p->output[1], tile[1]);
 }

@@ -34,8 +34,8 @@ static double estimate(const Tiling *t) {
     // A slot is busy from the start of its copy until its last product has ended.
     const double waiting = fmax(((MEMORY_LATENCY * t->chunks) + bringing + multiplying) / t->chunks_ahead,
                                 t->ring ? ((MEMORY_LATENCY * stages) + bringing + (1.5 * multiplying)) / t->ring : 0);
-    const double summing = fmax(fmax(multiplying, bringing), waiting) + (0.1 * (bringing + waiting)) +
-                           (HANDOVER * (t->chunks + stages));
+    const double summing =
+        fmax(fmax(multiplying, bringing), waiting) + (0.1 * (bringing + waiting)) + (HANDOVER * (t->chunks + stages));
     const double finishing = fmax(groups * 4 * t->row_tiles * t->column_tiles * (p->output_operations + 3) * 1.5,
                                   rows * (double)tiling_columns(t) * 2 * (1 + p->output_loads) / STORE_RATE);
     const double each = ceil((double)tiles_of(t) * p->busy / (double)t->blocks);
@@ -98,9 +98,15 @@ void pipelines_add(Pool *pool, const Target *target, const Problem *p, Tilings *
     if (p->step.variables[OUT_COLUMN]->limit || p->step.product.b_variables[B_CHANNEL]->limit) return;
     for (int teams = 1; teams <= 2; teams++)
         for (int row_tiles = 1; row_tiles <= 4; row_tiles *= 2) {
-            Tiling t = {p, .row_tiles = row_tiles, .row_warps = MULTIPLYING_WARPS / teams, .column_warps = 1,
-                        .channel_warps = 1, .tap_warps = 1, .teams = teams,
-                        .threads = BRINGERS + (MULTIPLYING_WARPS * WARP), .resident_blocks = 1};
+            Tiling t = {p,
+                        .row_tiles = row_tiles,
+                        .row_warps = MULTIPLYING_WARPS / teams,
+                        .column_warps = 1,
+                        .channel_warps = 1,
+                        .tap_warps = 1,
+                        .teams = teams,
+                        .threads = BRINGERS + (MULTIPLYING_WARPS * WARP),
+                        .resident_blocks = 1};
             if (shape_tile(&t, BRINGERS)) divide_columns(pool, target, t, tilings);
         }
 }

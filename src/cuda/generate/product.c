@@ -66,7 +66,9 @@ static Contest hold_contest(Pool *pool, Plan *plan, const Target *target, const 
     const ExList results = ex_nodes(pool, 1, &step->value);
     FOR_EACH (node, results) {
         common.output_loads += (*node)->op == EX_LOAD && (*node)->buffer->role != BUFFER_CONSTANT;
-        common.output_operations += (*node)->op == EX_SIGMOID ? 8 : (*node)->has_load && (*node)->count;
+        common.output_operations += (*node)->op == EX_SIGMOID        ? 8
+                                    : (*node)->op == EX_ONE_PLUS_ERF ? 14
+                                                                     : (*node)->has_load && (*node)->count;
     }
 
     Contest contest = {pool, plan, target, common};

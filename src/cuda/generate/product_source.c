@@ -84,7 +84,7 @@ static void define_sizes(Source *source, const Tiling *t) {
                           {"IS_HALF", p->element_bytes == 2},
                           {"IS_BYTE", p->element_bytes == 1},
                           {"IS_FLOAT8", p->step.product.float8},
-{"IS_EXACT", p->exact},
+                          {"IS_EXACT", p->exact},
                           {"IS_CORRECTED", p->corrected},
                           {"TILE_Y", t->tile[0]},
                           {"TILE_X", t->tile[1]},
@@ -131,7 +131,8 @@ static void write_work(Source *source, const Step *step, const Tiling *t) {
                                                 : ex_integer(channels->owner, t->column_blocks),
                          channels->limit ? ex_divide_up(channels->limit, chunk)
                                          : ex_integer(channels->owner, t->chunks)};
-    if (t->problem->span == ANY_SPAN && !t->teams) source->live_blocks = ex_product(channels->owner, PRODUCT_RANK, counts);
+    if (t->problem->span == ANY_SPAN && !t->teams)
+        source->live_blocks = ex_product(channels->owner, PRODUCT_RANK, counts);
     work_write(source, "images, tiles_y, tiles_x, column_blocks, chunks", COUNT_OF(counts) - 1, counts + 1);
 }
 
@@ -147,7 +148,8 @@ const char *product_write(Source *source, const Tiling *t, Stores stores) {
     output_write(source, step, tiling_lanes(t), extents, stores);
     if (t->teams)
         return pool_format(source->pool, "%s wgmma %dx%dx%lld teams %d patches %d/%d stages %dx%d", p->form, t->tile[0],
-                           t->tile[1], (long long)tiling_columns(t), t->teams, t->chunks_ahead, t->chunks, t->ring, t->stage_steps);
+                           t->tile[1], (long long)tiling_columns(t), t->teams, t->chunks_ahead, t->chunks, t->ring,
+                           t->stage_steps);
     return pool_format(source->pool, "%s %dx%dx%lld warps %dx%dx%dx%d chunks %d/%d ring %d/%lld by %d",
                        t->problem->form, t->tile[0], t->tile[1], (long long)tiling_columns(t), t->row_warps,
                        t->column_warps, t->channel_warps, t->tap_warps, t->chunks_ahead, t->chunks, t->ring,

@@ -7,20 +7,21 @@ enum { PIECE, STEP, THREAD, ELEMENT, WEIGHT_RANK };
 
 static int piece_tiles(const Tiling *t) { return t->column_tiles % 2 ? 1 : 2; }
 
-// The weight for one of the 8 columns of one of a group's column tiles. A thread gets the sums of columns 2t and 2t + 1 of
-// every tile, so tiles are interleaved to make those consecutive.
+// The weight for one of the 8 columns of one of a group's column tiles. A thread gets the sums of columns 2t and 2t + 1
+// of every tile, so tiles are interleaved to make those consecutive.
 static Ex weight_at(const Tiling *t, Ex group, Ex tile, Ex column, const Ex *taps, Ex channel) {
     const Product *product = &t->problem->step.product;
     const int64_t tiles = tiling_lanes(t) / 2, vectors = t->column_blocks * t->column_warps * t->column_tiles / tiles;
     Ex vector[2], pair[2];
     ex_unflatten(tile, 2, (int64_t[]){vectors, tiles}, vector);
     ex_unflatten(column, 2, (int64_t[]){4, 2}, pair);
-    const Ex index[PRODUCT_RANK] = {
-        [B_GROUP] = group,
-        [B_COLUMN] = ex_flatten(column->owner, 4, (Ex[]){vector[0], pair[0], vector[1], pair[1]}, (int64_t[]){vectors, 4, tiles, 2}),
-        [B_TAP_Y] = taps[0],
-        [B_TAP_X] = taps[1],
-        [B_CHANNEL] = channel};
+    const Ex index[PRODUCT_RANK] = {[B_GROUP] = group,
+                                    [B_COLUMN] =
+                                        ex_flatten(column->owner, 4, (Ex[]){vector[0], pair[0], vector[1], pair[1]},
+                                                   (int64_t[]){vectors, 4, tiles, 2}),
+                                    [B_TAP_Y] = taps[0],
+                                    [B_TAP_X] = taps[1],
+                                    [B_CHANNEL] = channel};
     return zero_beyond(product->b, product->b_variables, index);
 }
 

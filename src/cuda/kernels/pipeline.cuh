@@ -67,7 +67,8 @@ OP_FUNCTION unsigned tile_count(const Work &work) {
 OP_FUNCTION void bring_weights(Memory &m, const Worker &p, Barriers &barriers, unsigned stage, unsigned n) {
     const char *block =
         (const char *)packed_weights(m) + (size_t)(p.group * COLUMN_BLOCKS + p.column_block) * STEPS * STEP_BYTES;
-    barriers.weights.claim(n).arrive_with_copy(barriers.weights.slot(n), block + (size_t)stage * STAGE_BYTES, STAGE_BYTES);
+    barriers.weights.claim(n).arrive_with_copy(barriers.weights.slot(n), block + (size_t)stage * STAGE_BYTES,
+                                               STAGE_BYTES);
 }
 
 OP_FUNCTION void bring_tiles(Memory &m, const Work &work, Barriers &barriers) {
@@ -99,7 +100,8 @@ OP_FUNCTION void bring_tiles(Memory &m, const Work &work, Barriers &barriers) {
 
 OP_FUNCTION void hold_all(Sums &sums) {
 #pragma unroll
-    for (int i = 0; i < 4 * ROW_TILES * COLUMN_TILES; i++) hold(sums[i / 4 / COLUMN_TILES][i / 4 % COLUMN_TILES][i % 4]);
+    for (int i = 0; i < 4 * ROW_TILES * COLUMN_TILES; i++)
+        hold(sums[i / 4 / COLUMN_TILES][i / 4 % COLUMN_TILES][i % 4]);
 }
 
 // `n` is the block's count of chunks. A stage is released when the steps that are left running all belong to the next.
@@ -150,7 +152,8 @@ OP_FUNCTION void make_tiles(Memory &m, const Work &work, Barriers &barriers, uns
         Fragments inputs[INPUT_SETS];
         hold_all(sums);
 #pragma unroll 1
-        for (int chunk = 0; chunk < CHUNKS; chunk++) sum_chunk(barriers, rows, chunk, own * CHUNKS + chunk, inputs, sums);
+        for (int chunk = 0; chunk < CHUNKS; chunk++)
+            sum_chunk(barriers, rows, chunk, own * CHUNKS + chunk, inputs, sums);
         if (TEAMS > 1) arrive_as_warp(barriers.turns[1 - team]);
         wait_for_products<0>();
         hold_all(sums);

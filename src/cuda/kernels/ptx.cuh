@@ -206,7 +206,8 @@ static __device__ __forceinline__ unsigned e4m3_as_halves(unsigned short pair) {
 }
 
 // The product of E4M3 floats, in the layouts of multiply_bytes().
-static __device__ __forceinline__ void multiply_float8(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+static __device__ __forceinline__ void multiply_float8(float (&sum)[4], const unsigned (&a)[4], unsigned b0,
+                                                       unsigned b1) {
     asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));

@@ -15,7 +15,10 @@ struct Barrier {
     }
 
     __device__ __forceinline__ void arrive(bool wanted) {
-        asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(shared_address(this)), "r"((unsigned)wanted) : "memory");
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+                         shared_address(this)),
+                     "r"((unsigned)wanted)
+                     : "memory");
     }
 
     // Arrives when this thread's copy_async() calls so far have landed.
@@ -80,8 +83,12 @@ template <class Word> static __device__ __forceinline__ void hold(Word &x) { asm
 #define SUMS_10 SUMS_8 ",%32,%33,%34,%35,%36,%37,%38,%39"
 #define SUMS_12 SUMS_10 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define SUMS_16 SUMS_12 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define SUMS_24 SUMS_16 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79" ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define SUMS_32 SUMS_24 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define SUMS_24                                                                                                        \
+    SUMS_16 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"                                         \
+            ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define SUMS_32                                                                                                        \
+    SUMS_24 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"                             \
+            ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define BIND_1(c, t) c(sums[t][0]), c(sums[t][1]), c(sums[t][2]), c(sums[t][3])
 #define BIND_2(c, t) BIND_1(c, t), BIND_1(c, t + 1)
 #define BIND_4(c, t) BIND_2(c, t), BIND_2(c, t + 2)
@@ -92,25 +99,26 @@ template <class Word> static __device__ __forceinline__ void hold(Word &x) { asm
 #define BIND_16(c, t) BIND_8(c, t), BIND_8(c, t + 8)
 #define BIND_24(c, t) BIND_16(c, t), BIND_8(c, t + 16)
 #define BIND_32(c, t) BIND_16(c, t), BIND_16(c, t + 16)
-#define WGMMA(tiles, columns, operands, types, constraint, options) \
-    if constexpr (TILES == tiles) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" SUMS_##tiles "}, " operands ", 1" options ";" \
-                 : BIND_##tiles(constraint, 0) \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
-#define WGMMA_OF_ANY_WIDTH(...) \
-    WGMMA(2, 16, "{%8,%9,%10,%11}, %12", __VA_ARGS__) \
-    WGMMA(4, 32, "{%16,%17,%18,%19}, %20", __VA_ARGS__) \
-    WGMMA(6, 48, "{%24,%25,%26,%27}, %28", __VA_ARGS__) \
-    WGMMA(8, 64, "{%32,%33,%34,%35}, %36", __VA_ARGS__) \
-    WGMMA(10, 80, "{%40,%41,%42,%43}, %44", __VA_ARGS__) \
-    WGMMA(12, 96, "{%48,%49,%50,%51}, %52", __VA_ARGS__) \
-    WGMMA(16, 128, "{%64,%65,%66,%67}, %68", __VA_ARGS__) \
-    WGMMA(24, 192, "{%96,%97,%98,%99}, %100", __VA_ARGS__) \
+#define WGMMA(tiles, columns, operands, types, constraint, options)                                                    \
+    if constexpr (TILES == tiles)                                                                                      \
+        asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns types " {" SUMS_##tiles "}, " operands ", 1" options \
+                                                                                          ";"                          \
+                     : BIND_##tiles(constraint, 0)                                                                     \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));
+#define WGMMA_OF_ANY_WIDTH(...)                                                                                        \
+    WGMMA(2, 16, "{%8,%9,%10,%11}, %12", __VA_ARGS__)                                                                  \
+    WGMMA(4, 32, "{%16,%17,%18,%19}, %20", __VA_ARGS__)                                                                \
+    WGMMA(6, 48, "{%24,%25,%26,%27}, %28", __VA_ARGS__)                                                                \
+    WGMMA(8, 64, "{%32,%33,%34,%35}, %36", __VA_ARGS__)                                                                \
+    WGMMA(10, 80, "{%40,%41,%42,%43}, %44", __VA_ARGS__)                                                               \
+    WGMMA(12, 96, "{%48,%49,%50,%51}, %52", __VA_ARGS__)                                                               \
+    WGMMA(16, 128, "{%64,%65,%66,%67}, %68", __VA_ARGS__)                                                              \
+    WGMMA(24, 192, "{%96,%97,%98,%99}, %100", __VA_ARGS__)                                                             \
     WGMMA(32, 256, "{%128,%129,%130,%131}, %132", __VA_ARGS__)
 
-// Starts sums += a * b for one step. Each warp has its own `a` and `sums`, in the layouts of mma. `b` is in shared memory
-// and 16-byte aligned: for each tile and each of the step's two granules, that granule of the tile's 8 columns. Bytes with
-// float sums are E4M3.
+// Starts sums += a * b for one step. Each warp has its own `a` and `sums`, in the layouts of mma. `b` is in shared
+// memory and 16-byte aligned: for each tile and each of the step's two granules, that granule of the tile's 8 columns.
+// Bytes with float sums are E4M3.
 template <class Element, class Total, int TILES>
 static __device__ __forceinline__ void start_product(Total (&sums)[TILES][4], const unsigned (&a)[4], const void *b) {
     // In units of 16 bytes: the address, the distance to a column's next granule, and that to the next tile.

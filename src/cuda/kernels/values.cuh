@@ -26,8 +26,9 @@ template <> METHOD double op_SUB(double a, double b) { return __dsub_rn(a, b); }
 template <> METHOD float op_MIN(float a, float b) { return min_or_nan(a, b); }
 template <> METHOD float op_MAX(float a, float b) { return max_or_nan(a, b); }
 #if __CUDA_ARCH__ >= 890
-template <> METHOD float op_TO_E4M3(float a, float) { return round_to_e4m3(a); }
 template <> METHOD float op_FROM_E4M3(float a, float) { return low_half(e4m3_as_halves((int)a)); }
+#else
+OP_FUNCTION int round_to_e4m3(float x) { return e4m3_of(x); }
 #endif
 
 template <class T> OP_FUNCTION T floor_quotient(T a, T b) { return a / b - (a % b < 0); }

@@ -99,7 +99,9 @@ static Status lower_quantise(Lowering *lowering, const Node *node) {
     if (!type_is_real(precision)) precision = STOKER_FLOAT64;
     const Ex x = ex_cast(lower_read(lowering, rule_input(lowering, DATA), out.index), precision);
     const Ex steps = ex_cast(ex_div(x, ex_cast(read_parameter(lowering, SCALE, &out), precision)), precision);
-    lower_define(lowering, y, &out, is_float8(node) ? ex_convert(ex_unary(EX_TO_E4M3, steps), INTEGER) : saturated(steps, read_parameter(lowering, ZERO_POINT, &out), y->type));
+    lower_define(lowering, y, &out,
+                 is_float8(node) ? ex_convert(ex_unary(EX_TO_E4M3, steps), INTEGER)
+                                 : saturated(steps, read_parameter(lowering, ZERO_POINT, &out), y->type));
     return STOKER_OK;
 }
 
@@ -107,7 +109,8 @@ static Status lower_dequantise(Lowering *lowering, const Node *node) {
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     const Ex x = lower_read(lowering, rule_input(lowering, DATA), out.index),
              scale = read_parameter(lowering, SCALE, &out);
-    const Ex steps = is_float8(node) ? ex_unary(EX_FROM_E4M3, ex_convert(x, scale->kind)) : ex_convert(ex_sub(x, read_parameter(lowering, ZERO_POINT, &out)), scale->kind);
+    const Ex steps = is_float8(node) ? ex_unary(EX_FROM_E4M3, ex_convert(x, scale->kind))
+                                     : ex_convert(ex_sub(x, read_parameter(lowering, ZERO_POINT, &out)), scale->kind);
     lower_define(lowering, node->outputs.at[0], &out, ex_mul(steps, scale));
     return STOKER_OK;
 }

@@ -43,7 +43,8 @@ Status opaque_prepare(const stoker_model *model, Graph *graph) {
     if (!model->opaque->onnx_path) return STOKER_OK;
     if (uses_bytes(model->precision))
         return FAIL(STOKER_UNSUPPORTED,
-                    "TensorRT does not take the precision %s; by default it follows the file's QuantizeLinear nodes", stoker_precision_name(model->precision));
+                    "TensorRT does not take the precision %s; by default it follows the file's QuantizeLinear nodes",
+                    stoker_precision_name(model->precision));
     // An operator that Stoker lacks may be TensorRT's, or a plugin's.
     TRY(graph_infer(graph, &(Refusals){}));
     FOR_EACH (input, graph->inputs)

@@ -36,7 +36,8 @@ struct Barrier {
     }
 
     void wait(unsigned phase) {
-        machine_wait_until([](const void *b, unsigned p) { return ((const Barrier *)b)->parity != p; }, this, phase % 2);
+        machine_wait_until([](const void *b, unsigned p) { return ((const Barrier *)b)->parity != p; }, this,
+                           phase % 2);
     }
 
     void end_phase() {
@@ -90,7 +91,8 @@ template <class Element, class Total> static void multiply_by_descriptor(void *c
         for (int lane = 0; lane < WARP_LANES; lane++) {
             const Running &own = operands_of<Running>(lanes, lane);
             if (own.b != first.b) machine_fail("lanes give wgmma different weights");
-            operands[lane] = {(Total *)own.sums + 4 * tile, own.a, {own.b[64 * tile + lane], own.b[64 * tile + 32 + lane]}};
+            operands[lane] = {
+                (Total *)own.sums + 4 * tile, own.a, {own.b[64 * tile + lane], own.b[64 * tile + 32 + lane]}};
             pointers[lane] = &operands[lane];
         }
         Instruction::run(pointers);

@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from ml_dtypes import float8_e4m3fn
 
 import binding
 import stoker
 from graphs import Case, normal, runtime_session
 from test_calibration import NETWORK, error, save_samples
+
+E4M3 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
 
 
 @pytest.fixture(autouse=True)
@@ -24,12 +25,12 @@ def calibrated(case, device="cpu", samples=None, **options):
 
 
 def rounded(x, scale):
-    return np.clip(x / scale, -448, 448).astype(float8_e4m3fn).astype(np.float32) * scale
+    return np.clip(x / scale, -448, 448).astype(E4M3).astype(np.float32) * scale
 
 
 def test_every_float_rounds_as_in_ml_dtypes(device):
     """Each code, the ties between them and their neighbours, and what is too large."""
-    codes = np.arange(127, dtype=np.uint8).view(float8_e4m3fn).astype(np.float32)
+    codes = np.arange(127, dtype=np.uint8).view(E4M3).astype(np.float32)
     ties = (codes[1:] + codes[:-1]) / 2
     x = np.concatenate([codes, ties, np.nextafter(ties, 0), np.nextafter(ties, 500), np.float32([470, 1e9, np.inf])])
     x = np.resize(np.concatenate([x, -x]), (64, 16))
@@ -104,7 +105,7 @@ def test_python_names_a_bad_sample_and_passes_on_a_data_sets_exception():
         calibrated(NETWORK, samples=Broken([0]))
     with pytest.raises(TypeError, match="sample 1 must be a dict"):
         calibrated(NETWORK, samples=[NETWORK.inputs, NETWORK.inputs["x"]])
-    with pytest.raises(stoker.Error, match="sample 0: .*float64"):
+    with pytest.raises(stoker.Error, match=r"sample 0: .*float64"):
         calibrated(NETWORK, samples=[{"x": np.float64(NETWORK.inputs["x"])}])
     with pytest.raises(stoker.Error, match="at least one sample"):
         stoker.calibrate("m.onnx", [], "cpu")

@@ -216,7 +216,7 @@ def test_runs_and_failures_leak_no_objects(tmp_path):
         ({"path": "absent.onnx"}, "cannot read 'absent.onnx'", "io"),
         ({"path": "a\0b"}, "holds a NUL", "invalid"),
         ({"device": "tpu"}, "expected auto, cpu, cuda or cuda:N", "invalid"),
-        ({"precision": "half"}, "expected default, exact, fp16 or int8", "invalid"),
+        ({"precision": "half"}, "expected default, exact, fp16, int8 or fp8", "invalid"),
         ({"dims": {"x0": (1, 2)}}, r"expected a whole number or \(min, opt, max\)", "invalid"),
         ({"dims": {"batch": 1}}, "no free dimension 'batch'", "invalid"),
     ],

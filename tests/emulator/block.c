@@ -139,12 +139,11 @@ void machine_land_copies(const Errand *so_far) {
 
 void machine_wait_until(bool ready(const void *, unsigned), const void *what, unsigned number) {
     Thread *thread = self();
-    while (!ready(what, number)) {
-        thread->ready = ready;
-        thread->operands = (void *)what;
-        thread->mask = number;
-        wait_among(&own_warp()->at_condition);
-    }
+    thread->ready = ready;
+    thread->operands = (void *)what;
+    thread->mask = number;
+    do wait_among(&own_warp()->at_condition);
+    while (!ready(what, number));
 }
 
 void machine_start_errand(Errand errand) {

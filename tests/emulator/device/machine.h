@@ -35,7 +35,7 @@ void machine_copy_async(void *to, const void *bytes);
 void machine_commit_copies(void);
 void machine_wait_for_copies(int pending_groups);
 
-// Lets other threads run until `ready` holds.
+// Lets other threads run, and then until `ready` holds.
 void machine_wait_until(bool ready(const void *what, unsigned number), const void *what, unsigned number);
 
 // Something that the hardware does by itself. It happens as late as it can: when no thread could go on without it.

@@ -10,8 +10,13 @@ struct Barrier {
         *this = {(unsigned short)count, (unsigned short)count};
     }
 
-    void arrive(bool wanted = true) {
-        if (!wanted) return;
+    // Those who waited get their turn at once, so that a slot which is released too early is overwritten.
+    void arrive(bool wanted) {
+        if (wanted) count_arrival();
+        machine_wait_until([](const void *, unsigned) { return true; }, this, 0);
+    }
+
+    void count_arrival() {
         if (!missing) machine_fail("more threads arrive at a barrier than it counts");
         missing--;
         end_phase();
@@ -20,7 +25,7 @@ struct Barrier {
     void arrive_after_copies() {
         Errand errand = machine_copies_so_far();
         errand.barrier = this;
-        errand.run = [](const Errand *e) { machine_land_copies(e), ((Barrier *)e->barrier)->arrive(); };
+        errand.run = [](const Errand *e) { machine_land_copies(e), ((Barrier *)e->barrier)->count_arrival(); };
         machine_start_errand(errand);
     }
 
@@ -31,11 +36,12 @@ struct Barrier {
         prefetch_to_l2(from); // a read, which fails here if it comes too early
         machine_poison(to, count);
         bytes += count;
-        arrive();
+        count_arrival();
         machine_start_errand({land, this, to, from, count});
     }
 
     void wait(unsigned phase) {
+        if (parity != phase % 2) return;
         machine_wait_until([](const void *b, unsigned p) { return ((const Barrier *)b)->parity != p; }, this,
                            phase % 2);
     }

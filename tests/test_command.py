@@ -235,7 +235,7 @@ def test_results_that_cannot_be_printed_are_a_failure(cli):
         ("inspect m.onnx -xy", "no option -x"),
         ("inspect m.onnx --json=1", "--json takes no value"),
         ("bench m.onnx --device gpu", "cpu, cuda or cuda:N"),
-        ("bench m.onnx --precision int4", "exact, fp16 or int8"),
+        ("bench m.onnx --precision int4", "exact, fp16, int8 or fp8"),
         ("bench m.onnx --io disk", "--io cannot be 'disk'"),
         ("bench m.onnx --runs 0", "--runs cannot be '0'"),
         *(

@@ -9,7 +9,7 @@ enum {
     MAX_SUM_TILES = 32,
     MAX_CHUNK_STEPS = 64, // which are all in the kernel's text
     MOST_SLOTS = 8,
-    BARRIER_BYTES = (4 * MOST_SLOTS + 2) * 8,
+    BARRIER_BYTES = ((4 * MOST_SLOTS) + 2) * 8,
     STAGE_BYTES = 16 << 10, // a stage grows to a row of taps if that is no more
 };
 

@@ -172,6 +172,15 @@ def test_a_reader_outlasts_a_lack_of_memory_and_a_warm_one_allocates_none():
         assert (driver.emulator_count("total_allocations"), allocator.calls) == before
 
 
+@pytest.mark.gpu
+def test_g1_pictures_that_could_never_fit_fail_alone():
+    large, larger = (jpeg(Image.new("RGB", (side, side))) for side in (800, 900))
+    with driver.primary_context(), Reader("cuda", **driver.Allocator(limit=1 << 20).options) as reader:
+        results = reader.decode(large, GOOD, b"junk", larger, GOOD)
+    assert ["out of GPU memory" in (result.error or "") for result in results] == [True, False, False, True, False]
+    assert [np.array_equal(result.pixels, pillow_pixels(GOOD)) for result in results] == [0, 1, 0, 0, 1]
+
+
 def test_an_album_outlives_later_calls_and_its_reader(device):
     with Reader(device) as reader:
         album = Album(reader, [b"", GOOD])

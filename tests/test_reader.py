@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -155,6 +156,20 @@ def test_a_model_in_a_download_cache_of_links_is_read(external, tmp_path):
     for name, blob in (("m.onnx", "1f"), ("weights.bin", "2e")):
         (tmp_path / name).symlink_to((blobs / name).rename(blobs / blob))
     assert_runs(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("kind", ["inline", "external", "engine"])
+def test_files_may_be_written_over_once_they_are_loaded(cli, tmp_path, kind):
+    case = Case("Gather(T, i)", T=np.arange(20000).astype(np.uint8), i=[19999])  # bytes are never misaligned
+    path = tmp_path / "m.onnx"
+    onnx.save(case.model(), path, save_as_external_data=kind == "external", location="m.data")
+    if kind == "engine":
+        cli("build", path, "--device=cpu", "-o", path := tmp_path / "m.stoker")
+    with binding.Model(path) as model:
+        for file in tmp_path.iterdir():
+            file.write_bytes(bytes(file.stat().st_size))
+        assert_close(model.run(case.inputs), case.expected())
+        assert str(tmp_path) not in Path("/proc/self/maps").read_text()
 
 
 def test_missing_external_data_is_named(external):

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import binding
+import vision
 from graphs import Case, assert_close, normal, runtime_session
 
 BLOCK = Case(
@@ -147,16 +148,32 @@ def test_a_wrong_tensor_is_refused(change, message, executor):
     assert result == 0
 
 
-def test_options_from_an_older_header_are_taken_and_from_a_newer_one_refused(block):
-    options, handle = binding.make_options(threads=-1), ctypes.c_void_p()
-    for size, status in (
-        (binding.Options.threads.offset, binding.OK),
+@pytest.mark.parametrize("call", ["model_load", "classifier_load", "model_calibrate"])
+def test_a_struct_from_an_older_header_is_taken_and_from_a_newer_one_refused(tmp_path, call):
+    path, handle = tmp_path / "m.onnx", ctypes.c_void_p()
+    onnx.save(vision.colour_classifier() if call == "classifier_load" else BLOCK.model(), path)
+    cpu, int8 = binding.make_options(), binding.make_options()
+    int8.precision = 3
+    refuse = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: binding.IO)
+    fields, outcome = {
+        "model_load": ([ctypes.c_char_p(b"cpu")], binding.OK),
+        "classifier_load": ([ctypes.pointer(cpu)], binding.OK),
+        "model_calibrate": ([ctypes.c_void_p(1), refuse], binding.IO),  # one sample, which cannot be read
+    }[call]
+    words = (ctypes.c_size_t * 512)(*[-1] * 512)  # so all that follows the fields is wrong
+    words[1 : 1 + len(fields)] = [ctypes.cast(field, ctypes.c_void_p).value for field in fields]
+    arguments = [words, ctypes.byref(handle)]
+    if call == "model_calibrate":
+        arguments = [ctypes.byref(int8), *arguments, None]
+    function = binding.library()[f"stoker_{call}"]
+    for words[0], status in (
+        (8 + 8 * len(fields), outcome),
         (4096, binding.UNSUPPORTED),
+        (12, binding.INVALID),
         (0, binding.INVALID),
     ):
-        options.size = size
-        assert binding.library().stoker_model_load(bytes(block), options, ctypes.byref(handle)) == status
-        binding.library().stoker_model_destroy(handle)
+        assert function(bytes(path), *arguments) == status
+        binding.library()["stoker_vision_destroy" if call == "classifier_load" else "stoker_model_destroy"](handle)
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@
 #include <fnmatch.h>
 #include <limits.h>
 #include <sanitizer/asan_interface.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +14,76 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
+
+// A part is large enough that threads seldom fault on the same huge page.
+enum { PART_BYTES = 8 << 20, CUT_SHORT = -1 };
+// ONNX files end here. Larger weights may not fit in memory, and are worth sharing between processes.
+static constexpr size_t MOST_COPIED_BYTES = (size_t)2 << 30U;
+
 static Status failed(const char *action, const char *path, int error) {
     return FAIL(STOKER_IO, "cannot %s '%s': %s", action, path, strerrordesc_np(error));
+}
+
+// An open regular file.
+typedef struct {
+    const char *path;
+    int descriptor;
+    struct stat about;
+    size_t size;
+    unsigned char *copy;
+    atomic_int error; // of any part that was read: an errno, or CUT_SHORT
+} Source;
+
+static void close_source(void *source) { (void)close(((Source *)source)->descriptor); }
+
+// It stays open until `scratch` is destroyed.
+static Status open_source(Pool *scratch, const char *path, Source **opened) {
+    Source *source = *opened = NEW(scratch, Source);
+    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    *source = (Source){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    if (source->descriptor < 0) return failed("read", path, errno);
+    pool_defer(scratch, close_source, source);
+    if (fstat(source->descriptor, &source->about) != 0) return failed("read", path, errno);
+    source->size = (size_t)source->about.st_size;
+    if (S_ISREG(source->about.st_mode)) return STOKER_OK;
+    return FAIL(STOKER_IO, "cannot read '%s': it is %s", path,
+                S_ISDIR(source->about.st_mode) ? "a folder" : "not a regular file");
+}
+
+static Status changed(const Source *source) {
+    return FAIL(STOKER_IO, "cannot read '%s': it was changed meanwhile", source->path);
+}
+
+static void read_part(void *context, size_t part, int) {
+    Source *source = context;
+    const int64_t end = min64((int64_t)(part + 1) * PART_BYTES, (int64_t)source->size);
+    for (int64_t at = (int64_t)part * PART_BYTES; at < end && !source->error;) {
+        const ssize_t got = pread(source->descriptor, source->copy + at, (size_t)(end - at), at);
+        if (got > 0)
+            at += got;
+        else if (got == 0 || errno != EINTR)
+            source->error = got ? errno : CUT_SHORT;
+    }
+}
+
+static Status read_source(Pool *pool, Workers *workers, Source *source, Bytes *bytes) {
+    source->copy = pool_allocate(pool, source->size, 1);
+    workers_run(workers, (size_t)ceil_div((int64_t)source->size, PART_BYTES), read_part, source);
+    *bytes = (Bytes){source->copy, source->size};
+    if (source->error == CUT_SHORT) return changed(source);
+    return source->error ? failed("read", source->path, source->error) : STOKER_OK;
+}
+
+Status file_read(Pool *pool, const char *path, size_t most, Bytes *bytes) {
+    Pool *scratch = pool_child(pool);
+    Source *source;
+    Status status = open_source(scratch, path, &source);
+    if (!status && source->size > most)
+        status = FAIL(STOKER_UNSUPPORTED, "cannot read '%s': it is larger than %zu MiB", path, most >> 20U);
+    if (!status) status = read_source(pool, nullptr, source, bytes);
+    pool_destroy(scratch);
+    return status;
 }
 
 // The rest of a mapping's last page is readable, so AddressSanitizer must be told that it is not the file's.
@@ -26,44 +95,33 @@ static void unmap(void *resource) {
     (void)munmap((void *)mapping->at, mapping->size);
 }
 
-static Status read_all(int descriptor, const char *path, Bytes room) {
-    for (size_t done = 0; done < room.size;) {
-        const ssize_t got = read(descriptor, (void *)(room.at + done), room.size - done);
-        if (got == 0) return FAIL(STOKER_IO, "cannot read '%s': it was cut short meanwhile", path);
-        if (got < 0 && errno != EINTR) return failed("read", path, errno);
-        if (got > 0) done += (size_t)got;
-    }
+static Status map_source(Pool *pool, const Source *source, Bytes *bytes) {
+    Bytes *mapping = NEW(pool, Bytes);
+    *mapping = (Bytes){mmap(nullptr, source->size, PROT_READ, MAP_PRIVATE, source->descriptor, 0), source->size};
+    if (mapping->at == MAP_FAILED) return failed("map", source->path, errno);
+    ASAN_POISON_MEMORY_REGION(mapping->at + mapping->size, page_rest(mapping->size));
+    pool_defer(pool, unmap, mapping);
+    *bytes = *mapping;
     return STOKER_OK;
 }
 
-static Status map_descriptor(int descriptor, const char *path, bool copied, Bytes *mapping) {
-    struct stat about;
-    if (fstat(descriptor, &about) != 0) return failed("read", path, errno);
-    if (!S_ISREG(about.st_mode))
-        return FAIL(STOKER_IO, "cannot read '%s': it is %s", path,
-                    S_ISDIR(about.st_mode) ? "a folder" : "not a regular file");
-    if (about.st_size == 0) return STOKER_OK;
-    const size_t size = (size_t)about.st_size;
-    const void *at = copied ? mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                            : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (at == MAP_FAILED) return failed("map", path, errno);
-    *mapping = (Bytes){at, size};
-    ASAN_POISON_MEMORY_REGION(mapping->at + size, page_rest(size));
-    return copied ? read_all(descriptor, path, *mapping) : STOKER_OK;
+// Weights have no checksum, so a mixture of two versions of a file would pass for a model.
+static Status check_unchanged(const Source *source) {
+    struct stat now;
+    if (fstat(source->descriptor, &now) != 0) return failed("read", source->path, errno);
+    const struct timespec then = source->about.st_mtim;
+    return now.st_mtim.tv_sec == then.tv_sec && now.st_mtim.tv_nsec == then.tv_nsec ? STOKER_OK : changed(source);
 }
 
-Status file_map(Pool *pool, const char *path, Bytes *bytes) { return file_take(pool, path, false, bytes); }
-
-Status file_take(Pool *pool, const char *path, bool copied, Bytes *bytes) {
-    Bytes *mapping = NEW(pool, Bytes);
-    mapping->at = (const unsigned char *)"";
-    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return failed("read", path, errno);
-    const Status status = map_descriptor(descriptor, path, copied, mapping);
-    (void)close(descriptor);
-    if (mapping->size) pool_defer(pool, unmap, mapping);
-    *bytes = *mapping;
+Status file_take(Pool *pool, Workers *workers, const char *path, bool never_mapped, Bytes *bytes) {
+    Pool *scratch = pool_child(pool);
+    Source *source;
+    Status status = open_source(scratch, path, &source);
+    if (!status)
+        status = never_mapped || source->size <= MOST_COPIED_BYTES ? read_source(pool, workers, source, bytes)
+                                                                   : map_source(pool, source, bytes);
+    if (!status) status = check_unchanged(source);
+    pool_destroy(scratch);
     return status;
 }
 

@@ -1,17 +1,18 @@
 // Whole-file reading and writing. Messages name the path and the cause.
 #pragma once
 
-#include "base/pool.h"
+#include "base/workers.h"
 
 typedef struct {
     const unsigned char *at;
     size_t size;
 } Bytes;
 
-// Maps a regular file read-only until `pool` is destroyed. An empty file gives zero bytes.
-Status file_map(Pool *pool, const char *path, Bytes *bytes);
-// The same, but with `copied` the bytes are read into memory, so that writing over the file changes nothing.
-Status file_take(Pool *pool, const char *path, bool copied, Bytes *bytes);
+// Reads a regular file into the pool, or refuses one of more than `most` bytes.
+Status file_read(Pool *pool, const char *path, size_t most, Bytes *bytes);
+// Reads a file of a model's, with a team that may be null. One above 2 GiB is mapped until `pool` is destroyed, unless
+// `never_mapped`; writing over such a file changes the bytes, or makes their reader crash.
+Status file_take(Pool *pool, Workers *workers, const char *path, bool never_mapped, Bytes *bytes);
 
 // Writes beside `path` and renames, so that a reader sees the old file or the new one, never a part.
 Status file_replace(const char *path, const void *data, size_t size);

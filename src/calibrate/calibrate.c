@@ -271,12 +271,13 @@ Status stoker_model_calibrate(const char *path, const stoker_options *options, c
     if (model) *model = nullptr;
     if (json) *json = nullptr;
     if (!path || !calibration || !model) return missing_argument(__func__);
-    if (calibration->size != sizeof *calibration) return FAIL(STOKER_INVALID, "stoker_calibration.size is wrong");
+    Calibration c = {path};
+    TRY(SIZED_READ(stoker_calibration, &c.given, calibration));
+    calibration = &c.given;
     if (!calibration->read && !(calibration->pictures && calibration->vision)) return missing_argument(__func__);
     if (!calibration->samples) return FAIL(STOKER_INVALID, "calibration needs at least one sample");
     if (!isfinite(calibration->tolerance) || calibration->tolerance < 0)
         return FAIL(STOKER_INVALID, "the tolerance is negative or not finite");
-    Calibration c = {path, .given = *calibration};
     TRY(options_read(options, &c.options));
     if (!uses_bytes(c.options.precision))
         return FAIL(STOKER_INVALID, "only the precisions int8 and fp8 are calibrated");

@@ -25,7 +25,7 @@ static void fill_canvases(Pool *pool, const stoker_vision *vision, stoker_image 
 
 Status picture_as_input(Pool *pool, const stoker_vision *vision, const char *path, const stoker_tensor **input) {
     Bytes file;
-    TRY(file_map(pool, path, &file));
+    TRY(file_read(pool, path, SIZE_MAX, &file));
     stoker_image *image = NEW(pool, stoker_image);
     const Status decoded = stoker_image_decode(file.at, file.size, image);
     if (decoded) return FAIL(decoded, "%s: %s", path, stoker_last_error());

@@ -92,17 +92,12 @@ static const char *entry_path(Pool *pool, const Cache *cache, CacheKind kind, Ke
 }
 
 static Bytes read_entry(Pool *pool, const char *path, Key key) {
-    Pool *mapping = pool_child(pool);
-    Bytes file, content = {};
-    if (file_map(mapping, path, &file) == STOKER_OK && file.size >= sizeof(Key)) {
-        const size_t size = file.size - sizeof(Key);
-        const Key checksum = key_with_bytes(key, file.at + sizeof(Key), size);
-        if (memcmp(&checksum, file.at, sizeof checksum) == 0) {
-            content = (Bytes){pool_copy(pool, file.at + sizeof(Key), size, 1), size};
-            (void)utimensat(AT_FDCWD, path, nullptr, 0);
-        }
-    }
-    pool_destroy(mapping);
+    Bytes file;
+    if (file_read(pool, path, SIZE_MAX, &file) != STOKER_OK || file.size < sizeof(Key)) return (Bytes){};
+    const Bytes content = {file.at + sizeof(Key), file.size - sizeof(Key)};
+    const Key checksum = key_with_bytes(key, content.at, content.size);
+    if (memcmp(&checksum, file.at, sizeof checksum) != 0) return (Bytes){};
+    (void)utimensat(AT_FDCWD, path, nullptr, 0);
     return content;
 }
 

@@ -21,8 +21,19 @@ typedef struct Engine {
     Entries derived; // kernels and tuning choices; empty if another release wrote the file
 } Engine;
 
-// Reads either kind of file, whose bytes stay while `pool` lives. Of the options it takes `threads` and `copy_files`.
-Status engine_read(Pool *pool, const char *path, const stoker_options *options, Engine *engine, Graph **graph);
+// A model's file of any kind, read once for all that look at it.
+typedef struct {
+    const char *path;
+    Bytes bytes;
+    int threads;
+    bool never_mapped; // as for file_take(), and its external data too
+} ModelFile;
+
+// The bytes stay while `pool` lives. Of the options it takes `threads` and `copy_files`.
+Status model_file_take(Pool *pool, const char *path, const stoker_options *options, ModelFile *file);
+
+// Reads an engine file or an ONNX file. The results point into its bytes.
+Status engine_read(Pool *pool, const ModelFile *file, Engine *engine, Graph **graph);
 
 // Writes the newest format, whole or not at all.
 Status engine_write(Pool *pool, const Engine *engine, int threads, const char *path);

@@ -126,16 +126,24 @@ static bool is_engine(Bytes file) {
     return file.size && memcmp(file.at, ENGINE_MAGIC, (size_t)min64((int64_t)file.size, sizeof ENGINE_MAGIC - 1)) == 0;
 }
 
-Status engine_read(Pool *pool, const char *path, const stoker_options *options, Engine *engine, Graph **graph) {
-    Bytes file;
-    TRY(file_take(pool, path, options->copy_files, &file));
-    *engine = (Engine){.onnx = {file, path, options->copy_files}};
+Status model_file_take(Pool *pool, const char *path, const stoker_options *options, ModelFile *file) {
+    *file = (ModelFile){path, .threads = options->threads, .never_mapped = options->copy_files};
     Pool *scratch = pool_child(pool);
     Workers *workers;
-    TRY(workers_create(scratch, options->threads, &workers));
-    Status status = is_engine(file) ? read_engine(pool, workers, file, engine) : STOKER_OK;
+    TRY(workers_create(scratch, file->threads, &workers));
+    const Status status = file_take(pool, workers, path, file->never_mapped, &file->bytes);
+    pool_destroy(scratch);
+    return status;
+}
+
+Status engine_read(Pool *pool, const ModelFile *file, Engine *engine, Graph **graph) {
+    *engine = (Engine){.onnx = {file->bytes, file->path, file->never_mapped}};
+    Pool *scratch = pool_child(pool);
+    Workers *workers;
+    TRY(workers_create(scratch, file->threads, &workers));
+    Status status = is_engine(file->bytes) ? read_engine(pool, workers, file->bytes, engine) : STOKER_OK;
     if (!status) status = onnx_read(pool, workers, &engine->onnx, graph);
     pool_destroy(scratch);
     engine->onnx.path = nullptr; // it is the caller's
-    return status ? FAIL(status, "%s: %s", path, stoker_last_error()) : STOKER_OK;
+    return status ? FAIL(status, "%s: %s", file->path, stoker_last_error()) : STOKER_OK;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "image/decoder.h"
+#include "image/formats.h"
 #include "session/internal.h"
 
 // Enough for a loop that holds one album while it makes the next.
@@ -104,23 +105,72 @@ void stoker_album_destroy(stoker_album *album) {
     stoker_reader_destroy(reader);
 }
 
+static Status decode(Batch *batch, const stoker_picture *files, size_t count) {
+    TRY(batch_start(batch, files, count));
+    return batch_finish(batch);
+}
+
+static void fail_picture(const stoker_album *album, size_t index, const Verdict *verdict) {
+    stoker_decoded *pictures = album->pictures.at;
+    char *error = (char *)(pictures + album->count) + (index * VERDICT_BYTES);
+    pictures[index] = (stoker_decoded){verdict->status, memcpy(error, verdict->message, VERDICT_BYTES)};
+}
+
+typedef struct {
+    size_t index, bytes;
+} Need;
+
+static int greater_need_first(const void *a, const void *b) {
+    const Need *first = a, *second = b;
+    return (first->bytes < second->bytes) - (first->bytes > second->bytes);
+}
+
+typedef struct {
+    const stoker_album *album;
+    const stoker_picture *files;
+} Retry;
+
+// After a lack of memory: fails the pictures that do not fit even alone, and decodes the others. If those are still too
+// many, none of them is to blame, so the call fails.
+static Status decode_without_giants(Pool *pool, void *context) {
+    const Retry *retry = context;
+    const size_t count = retry->album->count;
+    Batch *batch = retry->album->reader->batch;
+    stoker_picture *files = pool_copy(pool, retry->files, count, sizeof *files);
+    Need *needs = NEW_ARRAY(pool, Need, count);
+    for (size_t i = 0; i < count; i++) {
+        PictureHeader header;
+        needs[i] = (Need){i, picture_describe(files[i], &header) ? 0 : picture_bytes(&header)};
+    }
+    qsort(needs, count, sizeof *needs, greater_need_first);
+    for (const Need *need = needs; need < needs + count && need->bytes; need++) {
+        Verdict alone;
+        verdict_record(&alone, decode(batch, &files[need->index], 1));
+        if (alone.status != STOKER_NO_MEMORY) break;
+        fail_picture(retry->album, need->index, &alone);
+        files[need->index].bytes = 0;
+    }
+    return decode(batch, files, count);
+}
+
 static Status fill(stoker_album *album, const stoker_picture *files, size_t count) {
     Batch *batch = album->reader->batch;
     TRY(scratch_reserve(&album->pictures, count, sizeof(stoker_decoded) + VERDICT_BYTES));
-    TRY(batch_start(batch, files, count));
-    TRY(batch_finish(batch));
     album->count = count;
     stoker_decoded *pictures = album->pictures.at;
+    for (size_t i = 0; i < count; i++) pictures[i].status = STOKER_OK;
+    const Status status = decode(batch, files, count);
+    TRY(status == STOKER_NO_MEMORY ? with_scratch(decode_without_giants, &(Retry){album, files}) : status);
     for (size_t i = 0; i < count; i++) {
+        if (pictures[i].status != STOKER_OK) continue;
         const Decoded *item = batch_item(batch, i);
         const Raster *raster = &item->raster;
-        char *error = (char *)(pictures + count) + (i * VERDICT_BYTES);
         if (item->verdict.status == STOKER_OK)
             pictures[i] = (stoker_decoded){.decoder = item->decoder,
                                            .memory = raster->memory,
                                            .image = {raster->size[AXIS_X], raster->size[AXIS_Y], raster->data}};
         else
-            pictures[i] = (stoker_decoded){item->verdict.status, memcpy(error, item->verdict.message, VERDICT_BYTES)};
+            fail_picture(album, i, &item->verdict);
     }
     return STOKER_OK;
 }

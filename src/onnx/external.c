@@ -34,7 +34,7 @@ static Status outside(const char *location) {
     return FAIL(STOKER_INVALID, "its data file '%s' is outside the model's folder", location);
 }
 
-static Status map_data_file(Reader *reader, const char *location, Bytes *file) {
+static Status take_data_file(Reader *reader, const char *location, Bytes *file) {
     Pool *pool = reader->pool;
     const char *path = reader->source->path;
     if (!path) return FAIL(STOKER_INVALID, "its data file '%s' is not in the engine file", location);
@@ -50,7 +50,7 @@ static Status map_data_file(Reader *reader, const char *location, Bytes *file) {
     const bool only_beside_real = access(beside_name, F_OK) != 0 && access(beside_real, F_OK) == 0;
     TRY(follow_links(pool, only_beside_real ? beside_real : beside_name, &real_file));
     if (!lies_under(real_file, named_folder) && !lies_under(real_file, real_folder)) return outside(location);
-    return file_take(pool, real_file, reader->source->copied, file);
+    return file_take(pool, reader->workers, real_file, reader->source->never_mapped, file);
 }
 
 static Status parse_size(const char *key, const char *text, size_t *size) {
@@ -78,7 +78,7 @@ Status read_external(Reader *reader, Message tensor, size_t size, Bytes *bytes) 
     Bytes *file = table_get(&reader->files, location);
     if (!file) {
         file = NEW(reader->pool, Bytes);
-        TRY(map_data_file(reader, location, file));
+        TRY(take_data_file(reader, location, file));
         table_set(&reader->files, location, file);
         PUSH(reader->pool, reader->source->data, (DataFile){location, *file});
     }

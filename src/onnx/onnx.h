@@ -13,8 +13,8 @@ typedef struct {
 // A model's bytes, and those of its external data.
 typedef struct {
     Bytes model;
-    const char *path; // if not null, data that the list lacks is mapped from beside this file and added
-    bool copied;      // as for file_take()
+    const char *path;  // if not null, data that the list lacks is read from beside this file and added
+    bool never_mapped; // as for file_take()
     VECTOR(DataFile) data;
 } OnnxFiles;
 

@@ -1,5 +1,5 @@
-// Tensors and their declared types. Raw data that is aligned stays in the mapped file; all else is copied, and never
-// into more memory than a fixed multiple of the bytes that the file spends on it.
+// Tensors and their declared types. Raw data that is aligned stays among the file's bytes; all else is copied, and
+// never into more memory than a fixed multiple of the bytes that the file spends on it.
 #include <inttypes.h>
 #include <string.h>
 

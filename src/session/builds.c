@@ -299,5 +299,5 @@ Status stoker_model_build(stoker_model *model, stoker_needs *needs) {
     TRY(search_builds(&order.search, build_ranges, false));
     if (needs && model->opaque)
         return FAIL(STOKER_UNSUPPORTED, "%s does not tell how much memory it will take", model->opaque->release);
-    return needs ? copy_sized(needs, &order.needs, sizeof *needs, "stoker_needs") : STOKER_OK;
+    return needs ? SIZED_WRITE(stoker_needs, needs, &order.needs) : STOKER_OK;
 }

@@ -10,14 +10,6 @@ enum { MAX_THREADS = 1024 };
 // What parse_device() gives beside the number of a GPU.
 enum { ANY_DEVICE = -1, CPU_DEVICE = -2 };
 
-Status copy_sized(void *to, const void *from, size_t bytes, const char *type) {
-    size_t size;
-    memcpy(&size, to, sizeof size);
-    if (size < sizeof size) return FAIL(STOKER_INVALID, "%s.size is not set", type);
-    memcpy((char *)to + sizeof size, (const char *)from + sizeof size, (size < bytes ? size : bytes) - sizeof size);
-    return STOKER_OK;
-}
-
 static Status parse_device(const char *name, int *choice) {
     static const char numbered[] = "cuda:";
     if (!name || strcmp(name, "auto") == 0) {
@@ -45,14 +37,8 @@ const char *stoker_precision_name(stoker_precision precision) {
     return (unsigned)precision < COUNT_OF(names) ? names[precision] : nullptr;
 }
 
-// A caller that was compiled against an older header has a shorter struct; the rest is then zero.
 Status options_read(const stoker_options *given, stoker_options *options) {
-    *options = (stoker_options){.executor = "auto"};
-    if (!given) return STOKER_OK;
-    if (given->size < sizeof given->size) return FAIL(STOKER_INVALID, "stoker_options.size is not set");
-    if (given->size > sizeof *options)
-        return FAIL(STOKER_UNSUPPORTED, "stoker_options is from a newer version than Stoker %s", stoker_version());
-    memcpy(options, given, given->size);
+    TRY(SIZED_READ(stoker_options, options, given));
     if (!stoker_precision_name(options->precision))
         return FAIL(STOKER_INVALID, "%d is no stoker_precision", (int)options->precision);
     if (options->threads < 0 || options->threads > MAX_THREADS)

@@ -159,13 +159,15 @@ static Status inspect_plan(Inspection *inspection, const PlanFile *file) {
 
 static Status inspect(void *context) {
     Inspection *inspection = context;
+    ModelFile source;
     PlanFile file;
-    TRY(plan_file_read(inspection->pool, inspection->path, &file));
+    TRY(model_file_take(inspection->pool, inspection->path, &(stoker_options){}, &source));
+    TRY(plan_file_read(inspection->pool, &source, &file));
     if (file.plan.at) return inspect_plan(inspection, &file);
     Graph *graph;
     Refusals refusals;
     Engine engine;
-    TRY(engine_read(inspection->pool, inspection->path, &(stoker_options){}, &engine, &graph));
+    TRY(engine_read(inspection->pool, &source, &engine, &graph));
     const Status status = graph_infer(graph, &refusals);
     if (status) return FAIL(status, "%s: %s", inspection->path, stoker_last_error());
     if (engine.version) put_engine(inspection, &engine);

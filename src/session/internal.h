@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "graph/wants.h"
 #include "session/model.h"
 
@@ -91,9 +92,6 @@ Status device_open(Pool *pool, const stoker_options *options, Device **device, c
 
 // Describes inputs or outputs of `graph`. What was not inferred is filled in from the file's declarations.
 const stoker_port *ports_describe(const Graph *graph, Values values);
-
-// Fills a struct that starts with its size, as far as the caller's version of it goes.
-Status copy_sized(void *to, const void *from, size_t bytes, const char *type);
 
 // shapes.c
 

@@ -15,6 +15,7 @@ typedef struct {
     GraphEdit *edit;
     void *context;
     Quanta quanta; // in place of the file's, if there are any
+    ModelFile source;
     stoker_model *model;
 } Load;
 
@@ -106,8 +107,8 @@ static Status naming_file(const Load *load, Status status) {
 
 static Status read_graph(Load *load, const PlanFile *file, bool opaque, Engine *engine, Graph **graph) {
     stoker_model *model = load->model;
-    TRY(opaque ? opaque_load(load->path, &load->options, file, model, engine, graph)
-               : engine_read(load->pool, load->path, &load->options, engine, graph));
+    TRY(opaque ? opaque_load(&load->source, &load->options, file, model, engine, graph)
+               : engine_read(load->pool, &load->source, engine, graph));
     TRY(apply_options(load->pool, &load->options, engine));
     if (load->quanta.count) engine->quanta = (Quanta){};
     FOR_EACH (quantum, load->quanta) {
@@ -154,11 +155,15 @@ static Status load_model(void *context) {
                             .ranges = {load->pool, true},
                             .progress = {load->options.progress, load->options.progress_user},
                             .lock = PTHREAD_MUTEX_INITIALIZER};
+    Pool *bytes = pool_child(load->pool);
     PlanFile file;
-    TRY(plan_file_read(load->pool, load->path, &file));
+    TRY(model_file_take(bytes, load->path, &load->options, &load->source));
+    TRY(plan_file_read(load->pool, &load->source, &file));
     const bool opaque = file.plan.at || strcmp(load->options.executor, "tensorrt") == 0;
     Graph *graph;
-    TRY(opaque && load->edit ? read_as_node(load, engine, &graph) : read_graph(load, &file, opaque, engine, &graph));
+    const bool as_node = opaque && load->edit;
+    TRY(as_node ? read_as_node(load, engine, &graph) : read_graph(load, &file, opaque, engine, &graph));
+    if (as_node || file.plan.at) pool_destroy(bytes); // nothing points into them
     if (load->edit) TRY(naming_file(load, edit_graph(load, graph)));
 
     model->graph = graph;

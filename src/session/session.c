@@ -117,5 +117,5 @@ Status stoker_session_stats(const stoker_session *session, stoker_stats *stats) 
                                   .copy_out_ms = stream->milliseconds[2],
                                   .specialised = !session->slots->build->least,
                                   .captured = session->slots->captured};
-    return copy_sized(stats, &figures, sizeof figures, "stoker_stats");
+    return SIZED_WRITE(stoker_stats, stats, &figures);
 }

@@ -194,5 +194,5 @@ stoker_status stoker_vision_stats(const stoker_vision *vision, stoker_stats *sta
     figures.copy_in_ms = vision->milliseconds[0];
     figures.execute_ms = vision->milliseconds[1];
     figures.copy_out_ms = vision->milliseconds[2];
-    return copy_sized(stats, &figures, sizeof figures, "stoker_stats");
+    return SIZED_WRITE(stoker_stats, stats, &figures);
 }

@@ -75,9 +75,7 @@ static const char *unquoted(Pool *pool, const char *name) {
 
 Status labels_read(Pool *pool, const char *path, size_t classes, Labels *labels) {
     Bytes file;
-    TRY(file_map(pool, path, &file));
-    if (file.size > MAX_FILE_BYTES)
-        return FAIL(STOKER_UNSUPPORTED, "the label file '%s' is larger than %d MiB", path, MAX_FILE_BYTES >> 20);
+    TRY(file_read(pool, path, MAX_FILE_BYTES, &file));
     if (!is_utf8_text((const char *)file.at, file.size))
         return FAIL(STOKER_INVALID, "the label file '%s' is not UTF-8 text; save it as UTF-8", path);
     char *text = memcpy(NEW_ARRAY(pool, char, file.size + 1), file.at, file.size);

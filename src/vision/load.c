@@ -68,10 +68,10 @@ static Status load_guarded(void *context) {
 }
 
 static Status load(const char *path, const stoker_vision_options *options, bool detects, stoker_vision **vision) {
-    *vision = nullptr;
+    if (vision) *vision = nullptr;
+    if (!path || !vision) return missing_argument(detects ? "stoker_detector_load" : "stoker_classifier_load");
     Loading loading = {path, {.detects = detects}};
-    if (options && options->size < sizeof *options) return FAIL(STOKER_INVALID, "the size of the options is not set");
-    if (options) loading.assembly.options = *options;
+    TRY(SIZED_READ(stoker_vision_options, &loading.assembly.options, options));
     TRY(check_options(&loading.assembly.options));
     TRY(in_new_pool(&loading.assembly.pool, load_guarded, &loading));
     *vision = loading.vision;

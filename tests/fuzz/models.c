@@ -77,7 +77,9 @@ static Status try_model(Pool *pool, void *context) {
     const Trial *trial = context;
     Engine engine;
     Graph *loaded;
-    TRY(engine_read(pool, trial->path, &(stoker_options){.threads = 1}, &engine, &loaded));
+    ModelFile file;
+    TRY(model_file_take(pool, trial->path, &(stoker_options){.threads = 1}, &file));
+    TRY(engine_read(pool, &file, &engine, &loaded));
     loaded->keeps_bytes = trial->options.precision == STOKER_PRECISION_INT8;
     TRY(graph_simplify(loaded));
     Graph *graph = graph_copy(pool, loaded);

@@ -57,6 +57,9 @@ STAND_IN int open(const char *path, int flags, ...) {
     return (int)UNLESS_STRUCK(SYS_openat, AT_FDCWD, path, flags, mode);
 }
 STAND_IN ssize_t write(int file, const void *data, size_t bytes) { return UNLESS_STRUCK(SYS_write, file, data, bytes); }
+STAND_IN ssize_t pread(int file, void *data, size_t bytes, off_t offset) {
+    return UNLESS_STRUCK(SYS_pread64, file, data, bytes, offset);
+}
 STAND_IN int fsync(int) { return strikes(FILE_CALL, __func__) ? -1 : 0; }
 STAND_IN int close(int file) { return syscall(SYS_close, file) || strikes(FILE_CALL, __func__) ? -1 : 0; }
 STAND_IN int mkdir(const char *path, mode_t mode) { return (int)UNLESS_STRUCK(SYS_mkdirat, AT_FDCWD, path, mode); }

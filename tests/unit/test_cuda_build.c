@@ -67,7 +67,7 @@ static void any_cut_flip_or_renaming_is_a_miss(void **) {
     assert_memory_equal(cache_read(pool, cache, CACHE_KERNELS, key).at, "content", 7);
 
     Bytes file;
-    assert_int_equal(file_map(pool, path, &file), STOKER_OK);
+    assert_int_equal(file_read(pool, path, SIZE_MAX, &file), STOKER_OK);
     assert_int_equal(rename(path, pool_format(pool, "%s/kernels/%s", folder, key_text(pool, other))), 0);
     assert_null(cache_read(pool, cache, CACHE_KERNELS, other).at);
     for (size_t i = 0; i < file.size; i++) {

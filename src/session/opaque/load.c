@@ -29,14 +29,14 @@ static Status absolute_path(Pool *pool, const char *path, const char **absolute)
     return STOKER_OK;
 }
 
-Status opaque_load(const char *path, const stoker_options *options, const PlanFile *file, stoker_model *model,
+Status opaque_load(const ModelFile *source, const stoker_options *options, const PlanFile *file, stoker_model *model,
                    Engine *engine, Graph **graph) {
     Pool *pool = model->pool;
-    if (file->plan.at) return load_plan(path, options, file, model, engine, graph);
-    TRY(engine_read(pool, path, options, engine, graph));
+    if (file->plan.at) return load_plan(source->path, options, file, model, engine, graph);
+    TRY(engine_read(pool, source, engine, graph));
     TRY(opaque_open(pool, options, &model->opaque, &model->device_detail));
     model->opaque->input_count = (*graph)->inputs.count;
-    return absolute_path(pool, path, &model->opaque->onnx_path);
+    return absolute_path(pool, source->path, &model->opaque->onnx_path);
 }
 
 Status opaque_prepare(const stoker_model *model, Graph *graph) {

@@ -72,11 +72,11 @@ static Status open_plugin(Pool *pool, Opaque *opaque, const char *path) {
     else
         hear(true, dlerror());
     TRY(opaque_leave(opaque, library, STOKER_IO, "load a plugin"));
-    Pool *mapping = pool_child(pool);
+    Pool *scratch = pool_child(pool);
     Bytes content;
-    TRY(file_map(mapping, path, &content));
+    TRY(file_read(scratch, path, SIZE_MAX, &content));
     opaque->key = key_with_bytes(opaque->key, content.at, content.size);
-    pool_destroy(mapping);
+    pool_destroy(scratch);
     return STOKER_OK;
 }
 

@@ -42,13 +42,13 @@ typedef struct {
     VECTOR(Property) metadata;
 } PlanFile;
 
-// A plan stays mapped while `pool` lives, but is read only by opaque_load().
-Status plan_file_read(Pool *pool, const char *path, PlanFile *file);
+// Only `plan` points into the source, and nothing reads it after opaque_load().
+Status plan_file_read(Pool *pool, const ModelFile *source, PlanFile *file);
 
 // load.c, in the order of a load
 
 // In place of engine_read(); it also sets the model's `opaque` and `device_detail`.
-Status opaque_load(const char *path, const stoker_options *options, const PlanFile *file, stoker_model *model,
+Status opaque_load(const ModelFile *source, const stoker_options *options, const PlanFile *file, stoker_model *model,
                    Engine *engine, Graph **graph);
 // In place of graph_simplify().
 Status opaque_prepare(const stoker_model *model, Graph *graph);

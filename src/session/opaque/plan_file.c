@@ -42,7 +42,7 @@ static Status read_metadata(Pool *pool, Bytes header, PlanFile *file) {
     return STOKER_OK;
 }
 
-static Status read_mapped(Pool *pool, Bytes bytes, PlanFile *file) {
+static Status read_plan(Pool *pool, Bytes bytes, PlanFile *file) {
     Bytes header = {};
     uint32_t length;
     if (!starts_plan(bytes) && bytes.size > sizeof length && bytes.at[sizeof length] == '{') {
@@ -56,12 +56,8 @@ static Status read_mapped(Pool *pool, Bytes bytes, PlanFile *file) {
     return header.at ? read_metadata(pool, header, file) : STOKER_OK;
 }
 
-Status plan_file_read(Pool *pool, const char *path, PlanFile *file) {
+Status plan_file_read(Pool *pool, const ModelFile *source, PlanFile *file) {
     *file = (PlanFile){};
-    Pool *mapping = pool_child(pool);
-    Bytes bytes;
-    TRY(file_map(mapping, path, &bytes));
-    const Status status = read_mapped(mapping, bytes, file);
-    if (!file->plan.at) pool_destroy(mapping);
-    return status ? FAIL(status, "%s: %s", path, stoker_last_error()) : STOKER_OK;
+    const Status status = read_plan(pool, source->bytes, file);
+    return status ? FAIL(status, "%s: %s", source->path, stoker_last_error()) : STOKER_OK;
 }

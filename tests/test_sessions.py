@@ -158,7 +158,7 @@ def test_a_struct_from_an_older_header_is_taken_and_from_a_newer_one_refused(tmp
     fields, outcome = {
         "model_load": ([ctypes.c_char_p(b"cpu")], binding.OK),
         "classifier_load": ([ctypes.pointer(cpu)], binding.OK),
-        "model_calibrate": ([ctypes.c_void_p(1), refuse], binding.IO),  # one sample, which cannot be read
+        "model_calibrate": ([ctypes.c_void_p(1), refuse], binding.INVALID),  # one sample, which cannot be read
     }[call]
     words = (ctypes.c_size_t * 512)(*[-1] * 512)  # so all that follows the fields is wrong
     words[1 : 1 + len(fields)] = [ctypes.cast(field, ctypes.c_void_p).value for field in fields]
@@ -173,6 +173,7 @@ def test_a_struct_from_an_older_header_is_taken_and_from_a_newer_one_refused(tmp
         (0, binding.INVALID),
     ):
         assert function(bytes(path), *arguments) == status
+        assert not status or (b"size" in binding.library().stoker_last_error()) == (words[0] < 16)
         binding.library()["stoker_vision_destroy" if call == "classifier_load" else "stoker_model_destroy"](handle)
 
 

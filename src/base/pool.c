@@ -15,7 +15,10 @@
 
 #include "base/numbers.h"
 
-enum { FIRST_CHUNK_BYTES = 1 << 11, CHUNK_BYTES = 1 << 16, LINE = 64, HUGE_PAGE = 1 << 21, SHORT_TEXT = 512 };
+// Most pools are small and brief, so one starts as a single block that malloc() keeps at hand. Its chunks then double,
+// until a large graph lies in huge pages. An allocation of ALONE_BYTES that does not fit gets a chunk of its own.
+enum { POOL_BYTES = 1 << 10, CHUNK_BYTES = 1 << 24, ALONE_BYTES = 1 << 14 };
+enum { LINE = 64, HUGE_PAGE = 1 << 21, SHORT_TEXT = 512 };
 
 typedef struct Deferred {
     struct Deferred *next;
@@ -75,7 +78,13 @@ Status with_scratch(Status (*task)(Pool *pool, void *context), void *context) {
     longjmp(*guard, 1);
 }
 
-Pool *pool_create(void) { return calloc(1, sizeof(Pool)); }
+Pool *pool_create(void) {
+    Pool *pool = malloc(POOL_BYTES);
+    if (!pool) return nullptr;
+    *pool = (Pool){.free = (char *)(pool + 1), .left = POOL_BYTES - sizeof *pool, .chunk_bytes = POOL_BYTES};
+    ASAN_POISON_MEMORY_REGION(pool->free, pool->left);
+    return pool;
+}
 
 static void destroy_child(void *child) { pool_destroy(child); }
 
@@ -111,12 +120,11 @@ static void *take(Pool *pool, size_t bytes) {
     const size_t alignment = bytes >= LINE ? LINE : 16;
     const size_t need = bytes + alignment + 1;
     char *from = pool->free;
-    const bool alone = need > pool->left && need > CHUNK_BYTES / 4;
+    const bool alone = need > pool->left && need > ALONE_BYTES;
     if (need > pool->left) {
-        // Most pools are small and brief, and zeroing a whole chunk would be most of their cost.
-        const size_t shared = pool->chunk_bytes ? 2 * pool->chunk_bytes : FIRST_CHUNK_BYTES;
+        const size_t shared = 2 * pool->chunk_bytes;
         const size_t size = alone ? need : (size_t)max64((int64_t)need, min64((int64_t)shared, CHUNK_BYTES));
-        Chunk *chunk = calloc(1, sizeof *chunk + size);
+        Chunk *chunk = alone ? calloc(1, sizeof *chunk + size) : malloc(sizeof *chunk + size);
         if (!chunk) return nullptr;
         chunk->next = pool->chunks;
         pool->chunks = chunk;
@@ -131,7 +139,7 @@ static void *take(Pool *pool, size_t bytes) {
         pool->left -= (size_t)(pool->free - from);
     }
     ASAN_UNPOISON_MEMORY_REGION(start, bytes);
-    return start;
+    return alone ? start : memset(start, 0, bytes);
 }
 
 void pool_defer(Pool *pool, void (*release)(void *resource), void *resource) {

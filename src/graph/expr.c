@@ -9,8 +9,8 @@
 
 struct Exprs {
     Pool *pool;
-    Ex *slots;
-    size_t room;
+    Ex *slots; // all but the variables, each of which is new
+    size_t room, filled;
     unsigned count;
     int64_t variables, unnamed;
     Table symbols;
@@ -82,12 +82,8 @@ static void take_variables(Expr *e, Ex arg) {
     e->variable_count = count;
 }
 
-Ex ex_intern(Expr draft) {
+static Ex create(Expr draft) {
     Exprs *exprs = draft.owner;
-    if (2 * (size_t)exprs->count >= exprs->room) make_room(exprs);
-    Ex *slot = slot_of(exprs->slots, exprs->room, &draft);
-    if (*slot) return *slot;
-
     Expr *e = pool_copy(exprs->pool, &draft, 1, sizeof draft);
     e->args = (const Ex *)pool_copy(exprs->pool, (const void *)draft.args, (size_t)draft.count, sizeof(Ex));
     if (draft.factors) e->factors = pool_copy(exprs->pool, draft.factors, (size_t)draft.count, sizeof(int64_t));
@@ -106,7 +102,16 @@ Ex ex_intern(Expr draft) {
         e->variable_count = 1;
     }
     e->id = exprs->count++;
-    return *slot = e;
+    return e;
+}
+
+Ex ex_intern(Expr draft) {
+    Exprs *exprs = draft.owner;
+    if (2 * exprs->filled >= exprs->room) make_room(exprs);
+    Ex *slot = slot_of(exprs->slots, exprs->room, &draft);
+    if (*slot) return *slot;
+    exprs->filled++;
+    return *slot = create(draft);
 }
 
 void ex_set_range(Expr *draft, __int128 low, __int128 high) {
@@ -145,14 +150,14 @@ Ex ex_symbol_within(Exprs *exprs, const char *name, int64_t low, int64_t high) {
 
 Ex ex_variable(Exprs *exprs, int64_t extent) {
     if (extent <= 1) return ex_integer(exprs, 0);
-    return ex_intern((Expr){exprs, EX_VARIABLE, INTEGER, .integer = exprs->variables++, .high = extent - 1});
+    return create((Expr){exprs, EX_VARIABLE, INTEGER, .integer = exprs->variables++, .high = extent - 1});
 }
 
 Ex ex_variable_below(Ex extent) {
     Exprs *exprs = extent->owner;
     if (ex_known(extent, nullptr)) return ex_variable(exprs, extent->integer);
-    return ex_intern((Expr){exprs, EX_VARIABLE, INTEGER, .integer = exprs->variables++, .high = ex_bound(extent) - 1,
-                            .limit = ex_max(extent, ex_like(extent, 0))});
+    return create((Expr){exprs, EX_VARIABLE, INTEGER, .integer = exprs->variables++, .high = ex_bound(extent) - 1,
+                         .limit = ex_max(extent, ex_like(extent, 0))});
 }
 
 void ex_define(const char *name, Ex meaning) { table_set(&meaning->owner->symbols, name, meaning); }

@@ -7,9 +7,15 @@
 #include "graph/sizes.h"
 #include "graph/step.h"
 
+// With the hash at hand, a large table costs no cache miss for an expression that is passed or moved.
+typedef struct {
+    Ex e;
+    uint64_t hash;
+} Slot;
+
 struct Exprs {
     Pool *pool;
-    Ex *slots; // all but the variables, each of which is new
+    Slot *slots; // all but the variables, each of which is new
     size_t room, filled;
     unsigned count;
     int64_t variables, unnamed;
@@ -38,18 +44,24 @@ static bool same(Ex a, Ex b) {
     return true;
 }
 
-static Ex *slot_of(Ex *slots, size_t room, Ex e) {
+static uint64_t hash_of(Ex e) {
     uint64_t hash = mix(mix(e->op, e->kind + 1000U), (uint64_t)e->integer);
     for (int i = 0; i < e->count; i++) hash = mix(mix(hash, e->args[i]->id), e->factors ? (uint64_t)e->factors[i] : 0);
-    while (slots[hash & (room - 1)] && !same(slots[hash & (room - 1)], e)) hash++;
-    return &slots[hash & (room - 1)];
+    return hash;
+}
+
+static Slot *slot_of(Slot *slots, size_t room, Slot wanted) {
+    for (size_t i = wanted.hash;; i++) {
+        Slot *slot = &slots[i & (room - 1)];
+        if (!slot->e || (slot->hash == wanted.hash && same(slot->e, wanted.e))) return slot;
+    }
 }
 
 static void make_room(Exprs *exprs) {
     const size_t room = exprs->room ? 4 * exprs->room : 64;
-    Ex *slots = NEW_ARRAY(exprs->pool, Ex, room);
+    Slot *slots = NEW_ARRAY(exprs->pool, Slot, room);
     for (size_t i = 0; i < exprs->room; i++)
-        if (exprs->slots[i]) *slot_of(slots, room, exprs->slots[i]) = exprs->slots[i];
+        if (exprs->slots[i].e) *slot_of(slots, room, exprs->slots[i]) = exprs->slots[i];
     exprs->slots = slots;
     exprs->room = room;
 }
@@ -108,10 +120,12 @@ static Ex create(Expr draft) {
 Ex ex_intern(Expr draft) {
     Exprs *exprs = draft.owner;
     if (2 * exprs->filled >= exprs->room) make_room(exprs);
-    Ex *slot = slot_of(exprs->slots, exprs->room, &draft);
-    if (*slot) return *slot;
+    const uint64_t hash = hash_of(&draft);
+    Slot *slot = slot_of(exprs->slots, exprs->room, (Slot){&draft, hash});
+    if (slot->e) return slot->e;
+    *slot = (Slot){create(draft), hash};
     exprs->filled++;
-    return *slot = create(draft);
+    return slot->e;
 }
 
 void ex_set_range(Expr *draft, __int128 low, __int128 high) {

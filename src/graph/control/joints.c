@@ -208,17 +208,14 @@ Value *rewrite_stored(Rewriter *rewriter, Value *value) {
     return add_joint(rewriter, &STORED, VALUES(value));
 }
 
-Value *rewrite_join(Rewriter *rewriter, Values parts, int64_t axis, bool stack) {
-    Values joined = {};
-    if (stack) {
-        Value *axes = rewrite_list(rewriter, axis);
-        FOR_EACH (part, parts) PUSH(rewriter->scratch, joined, APPLY(rewriter, "Unsqueeze", *part, axes));
-        return rewrite_join(rewriter, joined, axis, false);
+Value *rewrite_join(Rewriter *rewriter, Values given, int64_t axis, bool stack) {
+    Value *axes = stack ? rewrite_list(rewriter, axis) : nullptr;
+    Value **parts = NEW_ARRAY(rewriter->scratch, Value *, given.count);
+    for (size_t i = 0; i < given.count; i++)
+        parts[i] = stack ? APPLY(rewriter, "Unsqueeze", given.at[i], axes) : given.at[i];
+    for (Join join = {given.count}; join_next(&join);) {
+        Value *joined = rewrite_apply(rewriter, "Concat", (Values){parts + join.first, join.count}, "axis", axis);
+        parts[join.to] = join.inner ? rewrite_stored(rewriter, joined) : joined;
     }
-    if (parts.count <= JOINED_AT_ONCE) return rewrite_apply(rewriter, "Concat", parts, "axis", axis);
-    for (size_t i = 0; i < parts.count; i += JOINED_AT_ONCE) {
-        const Values some = {parts.at + i, (size_t)min64(JOINED_AT_ONCE, (int64_t)(parts.count - i))};
-        PUSH(rewriter->scratch, joined, rewrite_stored(rewriter, rewrite_join(rewriter, some, axis, false)));
-    }
-    return rewrite_join(rewriter, joined, axis, false);
+    return *parts;
 }

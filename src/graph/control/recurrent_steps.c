@@ -202,27 +202,13 @@ static Status take_step(const Recurrence *r, int64_t step, Buffer **state) {
 
 // Inputs and outputs
 
-// Each of `parts` holds the h of `span` steps, but for the last. The result holds those of all `steps`.
-static Buffer *join_steps(const Recurrence *r, Buffer *const *parts, int64_t span, int64_t steps) {
-    const int64_t count = ceil_div(steps, span);
-    if (count > JOINED_AT_ONCE) {
-        const int64_t wider = span * JOINED_AT_ONCE;
-        Buffers groups = {};
-        for (int64_t first = 0; first < steps; first += wider) {
-            Buffer *group = join_steps(r, parts + (first / span), span, min64(wider, steps - first));
-            group->kept = true;
-            PUSH(r->lowering->pool, groups, group);
-        }
-        return join_steps(r, groups.at, wider, steps);
+// The h of all the states, which is their first part.
+static Buffer *join_steps(const Recurrence *r, Buffers states) {
+    FOR_EACH (state, states) {
+        const Domain h = state_domain(r, 1);
+        *state = lower_map(r->lowering, r->type, &h, lower_read(r->lowering, *state, h.index));
     }
-    const Domain out = state_domain(r, steps);
-    Ex value = nullptr;
-    for (int64_t i = count; i-- > 0;) {
-        const Ex *at = out.index;
-        const Ex own = lower_read(r->lowering, parts[i], (Ex[]){ex_modulo_by(at[0], span), at[WAY], at[ROW], at[UNIT]});
-        value = value ? ex_select(ex_less(at[0], number(r, (i + 1) * span)), own, value) : own;
-    }
-    return lower_map(r->lowering, r->type, &out, value);
+    return rule_join(r->lowering, states.at, states.count, PART);
 }
 
 // What lies past a row's length is zero, as are its last states if it has none.
@@ -282,7 +268,7 @@ Status layer_lower(Lowering *lowering, const Node *node) {
         TRY(take_step(&r, step, &state));
         PUSH(lowering->pool, states, state);
     }
-    define_output(&r, 0, steps && node_output(node, 0) ? join_steps(&r, states.at, 1, steps) : nullptr);
+    define_output(&r, 0, steps && node_output(node, 0) ? join_steps(&r, states) : nullptr);
     for (size_t output = 1; output < node->outputs.count; output++) define_output(&r, output, state);
     return STOKER_OK;
 }

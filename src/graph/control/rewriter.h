@@ -10,9 +10,6 @@
 // The most trips of one loop, and the most for one whose end only the data decides.
 enum { MAX_TRIPS = 4096, MAX_OPEN_TRIPS = 128 };
 
-// Each part of a join is an argument of its kernel, so many are joined as a tree.
-enum { JOINED_AT_ONCE = 16 };
-
 struct Rewriter {
     Graph *graph;
     Pool *scratch;
@@ -107,7 +104,7 @@ Ex guard_formula(Exprs *exprs, const Value *guard);
 Value *rewrite_row(Rewriter *rewriter, Value *value, int axis, int64_t index);
 // `value`, which a kernel then writes to memory whatever fusion would prefer.
 Value *rewrite_stored(Rewriter *rewriter, Value *value);
-// As Concat, but for any number of tensors. With `stack`, each gets a new axis first.
+// As Concat, but for one tensor or very many. With `stack`, each gets a new axis first.
 Value *rewrite_join(Rewriter *rewriter, Values parts, int64_t axis, bool stack);
 
 // A number that the kernel loads, where a constant would be in its source and make it a kernel of its own.

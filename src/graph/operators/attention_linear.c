@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "graph/operators/attention.h"
-#include "graph/operators/call.h"
 #include "graph/operators/elementwise.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA };
@@ -126,15 +125,6 @@ static Buffer *answer_query(const Recurrence *r) {
     return keep_row(r, at, ex_mul(scale, ex_reduce(REDUCE_SUM, term, 1, &at.index[KEY_FEATURE])));
 }
 
-// In pairs, so that no step has more operands than fusion gives it.
-static Status join(Lowering *lowering, Buffer **parts, int64_t count, int axis) {
-    for (int64_t apart = 1; apart < count; apart *= 2)
-        for (int64_t i = 0; i + apart < count; i += 2 * apart)
-            TRY(rule_call(lowering, &(Call){"Concat", {parts[i], parts[i + apart]}, {INTEGER_SETTING("axis", axis)}},
-                          &parts[i]));
-    return STOKER_OK;
-}
-
 static Status lower_linear(Lowering *lowering, const Node *node) {
     Recurrence r = {lowering};
     const int64_t heads[] = {node_integer(node, "q_num_heads", 1), node_integer(node, "kv_num_heads", 1),
@@ -162,10 +152,8 @@ static Status lower_linear(Lowering *lowering, const Node *node) {
     }
     rule_deliver(lowering, PRESENT_STATE, r.state);
     if (tokens < 1) return STOKER_OK;
-    TRY(join(lowering, answers, tokens, AT_TOKEN));
-    TRY(join(lowering, states, tokens, 1));
-    rule_deliver(lowering, 0, attention_join_heads(lowering, answers[0]));
-    rule_deliver(lowering, ALL_STATES, states[0]);
+    rule_deliver(lowering, 0, attention_join_heads(lowering, rule_join(lowering, answers, (size_t)tokens, AT_TOKEN)));
+    rule_deliver(lowering, ALL_STATES, rule_join(lowering, states, (size_t)tokens, 1));
     return STOKER_OK;
 }
 

@@ -204,23 +204,54 @@ static Ex choose_piece(Ex position, const Piece *pieces, size_t count) {
     return ex_select(ex_less(position, pieces[half].offset), early, late);
 }
 
+static Ex read_joined(Lowering *lowering, Buffer *const *parts, size_t part_count, int axis, const Domain *out) {
+    Piece *pieces = NEW_ARRAY(lowering->pool, Piece, part_count);
+    size_t count = 0;
+    Ex offset = ex_integer(lowering->exprs, 0);
+    for (Buffer *const *x = parts; x < parts + part_count; x++) {
+        if ((*x)->dims[axis] == 0) continue;
+        Domain at = *out;
+        at.index[axis] = ex_sub(out->index[axis], offset);
+        pieces[count++] = (Piece){offset, lower_read(lowering, *x, at.index)};
+        offset = ex_add(offset, lower_extent(lowering, *x, axis));
+    }
+    return choose_piece(out->index[axis], pieces, count);
+}
+
 static Status lower_concat(Lowering *lowering, const Node *node) {
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     int axis = 0;
     TRY(rule_axis(node_integer(node, "axis", 0), out.rank, &axis));
-    Piece *pieces = NEW_ARRAY(lowering->pool, Piece, node->inputs.count);
-    size_t count = 0;
-    Ex offset = ex_integer(lowering->exprs, 0);
-    FOR_EACH (input, node->inputs) {
-        Buffer *x = lower_buffer(lowering, *input);
-        if (x->dims[axis] == 0) continue;
-        Domain at = out;
-        at.index[axis] = ex_sub(out.index[axis], offset);
-        pieces[count++] = (Piece){offset, lower_read(lowering, x, at.index)};
-        offset = ex_add(offset, lower_extent(lowering, x, axis));
-    }
-    lower_define(lowering, node->outputs.at[0], &out, choose_piece(out.index[axis], pieces, count));
+    Buffers parts = {};
+    FOR_EACH (input, node->inputs) PUSH(lowering->pool, parts, lower_buffer(lowering, *input));
+    lower_define(lowering, node->outputs.at[0], &out, read_joined(lowering, parts.at, parts.count, axis, &out));
     return STOKER_OK;
+}
+
+bool join_next(Join *join) {
+    enum { JOINED_AT_ONCE = 16 };
+    join->first += join->count;
+    if (join->first == join->total) {
+        if (!join->inner) return false;
+        *join = (Join){join->to + 1};
+    }
+    join->count = (size_t)min64(JOINED_AT_ONCE, (int64_t)(join->total - join->first));
+    join->to = join->first / JOINED_AT_ONCE;
+    join->inner = join->total > JOINED_AT_ONCE;
+    return true;
+}
+
+Buffer *rule_join(Lowering *lowering, Buffer **parts, size_t count, int axis) {
+    for (Join join = {count}; join_next(&join);) {
+        Buffer **some = parts + join.first;
+        Ex length = ex_integer(lowering->exprs, 0);
+        for (size_t i = 0; i < join.count; i++) length = ex_add(length, lower_extent(lowering, some[i], axis));
+        Domain out = lower_domain_like(lowering, *some);
+        domain_set_axis(&out, axis, length);
+        parts[join.to] = lower_map(lowering, (*some)->type, &out, read_joined(lowering, some, join.count, axis, &out));
+        parts[join.to]->kept = join.inner;
+    }
+    return *parts;
 }
 
 const Operator slice_operators[] = {

@@ -2,6 +2,7 @@
 // has no modern spelling. Types and shapes are not known yet. What is malformed is left for operator_check() to report.
 #include <string.h>
 
+#include "graph/join.h"
 #include "graph/operator.h"
 
 // An attribute that a later opset made an input.
@@ -149,18 +150,15 @@ enum { MOST_OPERANDS = 64 };
 
 static void narrow_to_tree(Graph *graph, Node *node) {
     if (node->captured || !(is(node, "Concat") || is(node, "Sum") || is(node, "Min") || is(node, "Max"))) return;
-    while (node->inputs.count > MOST_OPERANDS) {
-        Values parts = {};
-        for (size_t first = 0; first < node->inputs.count; first += MOST_OPERANDS) {
-            const size_t count = (size_t)min64(MOST_OPERANDS, (int64_t)(node->inputs.count - first));
-            Node *part = graph_append(graph, "", node->type, count, node->inputs.at + first, 1);
-            part->name = node->name;
-            part->opset = node->opset;
-            FOR_EACH (attribute, node->attributes) PUSH(graph->pool, part->attributes, *attribute);
-            PUSH(graph->pool, parts, part->outputs.at[0]);
-        }
-        node->inputs = parts;
+    Join join = {node->inputs.count, MOST_OPERANDS};
+    while (join_next(&join) && join.inner) {
+        Node *part = graph_append(graph, "", node->type, join.count, node->inputs.at + join.first, 1);
+        part->name = node->name;
+        part->opset = node->opset;
+        FOR_EACH (attribute, node->attributes) PUSH(graph->pool, part->attributes, *attribute);
+        node->inputs.at[join.to] = part->outputs.at[0];
     }
+    node->inputs.count = join.total;
 }
 
 Status operator_normalise(Graph *graph, Node *node) {

@@ -1,5 +1,6 @@
 // The operators that join copies of bodies. Only rewrite rules make them, from values that they have checked.
 #include "graph/control/rewriter.h"
+#include "graph/join.h"
 
 // A joint has the type of the node that it stands for, which is what messages should name.
 static Node *new_joint(Rewriter *rewriter, const Operator *op, Values inputs) {
@@ -213,7 +214,7 @@ Value *rewrite_join(Rewriter *rewriter, Values given, int64_t axis, bool stack) 
     Value **parts = NEW_ARRAY(rewriter->scratch, Value *, given.count);
     for (size_t i = 0; i < given.count; i++)
         parts[i] = stack ? APPLY(rewriter, "Unsqueeze", given.at[i], axes) : given.at[i];
-    for (Join join = {given.count}; join_next(&join);) {
+    for (Join join = {given.count, JOINED_AT_ONCE}; join_next(&join);) {
         Value *joined = rewrite_apply(rewriter, "Concat", (Values){parts + join.first, join.count}, "axis", axis);
         parts[join.to] = join.inner ? rewrite_stored(rewriter, joined) : joined;
     }

@@ -133,14 +133,5 @@ Buffer *rule_real_table(Lowering *lowering, Kind kind, int rank, const int64_t *
 // The type in which partial results are kept: float16 would lose range and precision.
 static inline Type working_type(Type type) { return type == STOKER_FLOAT16 ? STOKER_FLOAT32 : type; }
 
-// Each part of a join is an argument of its kernel, so many are joined as a tree. This walks one, in place:
-// `for (Join join = {parts}; join_next(&join);)` leaves the whole in the first part.
-typedef struct {
-    size_t total;
-    size_t first, count, to; // these parts are joined now, and the result takes the place `to`
-    bool inner;              // it must be stored, or fusion would undo the tree
-} Join;
-
-bool join_next(Join *join);
-// As Concat, for one or more parts that are not empty along the axis. It overwrites the array.
+// As Concat, for one or more parts that are not empty along the axis. It joins them as a tree, in their array.
 Buffer *rule_join(Lowering *lowering, Buffer **parts, size_t count, int axis);

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "graph/join.h"
 #include "graph/operators/rules.h"
 
 // Position i of the output is position start + i * step of the input.
@@ -228,28 +229,15 @@ static Status lower_concat(Lowering *lowering, const Node *node) {
     return STOKER_OK;
 }
 
-bool join_next(Join *join) {
-    enum { JOINED_AT_ONCE = 16 };
-    join->first += join->count;
-    if (join->first == join->total) {
-        if (!join->inner) return false;
-        *join = (Join){join->to + 1};
-    }
-    join->count = (size_t)min64(JOINED_AT_ONCE, (int64_t)(join->total - join->first));
-    join->to = join->first / JOINED_AT_ONCE;
-    join->inner = join->total > JOINED_AT_ONCE;
-    return true;
-}
-
 Buffer *rule_join(Lowering *lowering, Buffer **parts, size_t count, int axis) {
-    for (Join join = {count}; join_next(&join);) {
+    for (Join join = {count, JOINED_AT_ONCE}; join_next(&join);) {
         Buffer **some = parts + join.first;
         Ex length = ex_integer(lowering->exprs, 0);
         for (size_t i = 0; i < join.count; i++) length = ex_add(length, lower_extent(lowering, some[i], axis));
         Domain out = lower_domain_like(lowering, *some);
         domain_set_axis(&out, axis, length);
         parts[join.to] = lower_map(lowering, (*some)->type, &out, read_joined(lowering, some, join.count, axis, &out));
-        parts[join.to]->kept = join.inner;
+        parts[join.to]->kept = join.inner; // or fusion would undo the tree
     }
     return *parts;
 }

@@ -543,6 +543,11 @@ def graph(nodes, functions=""):
     return parse(f"g (float[100] x) => (y) <{constants}> {{ {nodes} }} {functions}")
 
 
+def test_a_function_is_not_taken_for_the_tensorrt_plugin_of_its_name():
+    model = graph("y = local.grid_sampler(x)", function("grid_sampler (x) => (y) { y = Neg(x) }"))
+    assert_close(binding.run(model, {"x": UP}), {"y": -UP})
+
+
 SAME = "<body = b (i, c, s) => (c, s) {}>"
 INVALID = {
     "calls itself": graph("y = local.F(x)", function("F (x) => (y) { y = local.F(x) }")),

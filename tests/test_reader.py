@@ -64,6 +64,7 @@ def test_an_output_may_be_an_input_a_constant_or_listed_twice(device):
         ("Add(x, z)", "nothing defines its input 'z'"),
         ("a = Relu(x); a = Abs(x); Neg(a)", "'a' is defined twice"),
         ("MatMul(x, x)", r"\(MatMul\): the inner dimensions of the two operands differ: 3 and 2"),
+        ("Softmax<axis: int = @outer>(x)", "'axis' refers to that of a function"),
         ('Softmax<axis="last">(x)', "axis must be an integer"),
     ],
 )

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "cuda/driver.h"
 #include "cuda/nvrtc_calls.h"
@@ -80,13 +81,14 @@ typedef struct {
 
 typedef struct {
     Cache *cache;
-    const char *options[COUNT_OF(OPTIONS) + 1];
+    const char *options[COUNT_OF(OPTIONS) + 2];
     VECTOR(Miss) misses;
 } Batch;
 
 static void destroy_program(void *program) { (void)nvrtc.nvrtcDestroyProgram(program); }
 
 static Status compile_failure(Pool *pool, nvrtcProgram program, nvrtcResult result) {
+    if (result == NVRTC_ERROR_OUT_OF_MEMORY) return nvrtc_status("nvrtcCompileProgram", result);
     size_t size;
     TRY(NVRTC(nvrtcGetProgramLogSize, program, &size));
     char *log = NEW_ARRAY(pool, char, size + 1);
@@ -126,7 +128,9 @@ Status compile_all(Pool *pool, const Compiler *compiler, size_t count, const cha
     // Hopper's own instructions, such as wgmma, need the target with the suffix.
     const int architecture = compiler->architecture;
     batch.options[0] = pool_format(pool, "-arch=sm_%d%s", architecture, architecture == HOPPER ? "a" : "");
-    for (size_t i = 0; i < COUNT_OF(OPTIONS); i++) batch.options[i + 1] = OPTIONS[i];
+    // NVRTC would lift the limit for the whole process, and so for any child that another thread starts meanwhile.
+    batch.options[1] = "-modify-stack-limit=false";
+    memcpy((void *)&batch.options[2], (const void *)OPTIONS, sizeof OPTIONS);
     return jobs_run(compiler->workers, compiler->progress, "compiling kernels", batch.misses.count, compile_one,
                     &batch);
 }

@@ -33,6 +33,7 @@ struct NvjpegLane {
 
 static Status nvjpeg_status(const char *call, nvjpegStatus_t status) {
     if (status == NVJPEG_STATUS_SUCCESS) return STOKER_OK;
+    if (status == NVJPEG_STATUS_ALLOCATOR_FAILURE) return FAIL(STOKER_NO_MEMORY, "%s failed: out of memory", call);
     return FAIL(STOKER_DEVICE, "%s failed with nvJPEG's status %d", call, (int)status);
 }
 

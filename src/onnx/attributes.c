@@ -72,6 +72,9 @@ static Status read_attribute(Reader *reader, const char *name, Message proto, No
 
 static Status read_some(Reader *reader, Message proto, Node *node, bool graphs) {
     for (Message spelt; wire_next(&proto, NODE_ATTRIBUTE, &spelt);) {
+        if (!reader->scope->call && wire_field(spelt, ATTRIBUTE_REFERENCE).bytes.size)
+            return FAIL(STOKER_INVALID, "its attribute '%s' refers to that of a function, but it is in none",
+                        read_text(reader, spelt, ATTRIBUTE_NAME));
         const Message meant = resolve_attribute(reader, spelt);
         if (!wire_present(meant) || attribute_is_graph(meant) != graphs) continue;
         if (meant.bytes.at != spelt.bytes.at) TRY(count_inlined(reader, meant.bytes.size));

@@ -32,7 +32,9 @@ Status read_functions(Reader *reader, Message model) {
     for (Message proto; wire_next(&model, MODEL_FUNCTION, &proto);) {
         const char *name = read_text(reader, proto, FUNCTION_NAME);
         const char *domain = read_domain(reader, proto, FUNCTION_DOMAIN);
-        if (operator_find(domain, name)) continue; // ONNX lets a runtime prefer its own version of an operator
+        // ONNX lets a runtime prefer its own version of an operator, but a name alone does not make it the same one.
+        const Operator *own = operator_find(domain, name);
+        if (own && !own->any_domain) continue;
         const char *key = key_of(reader, domain, name, read_text(reader, proto, FUNCTION_OVERLOAD));
         if (table_get(&reader->functions, key)) return FAIL(STOKER_INVALID, "the function '%s' is defined twice", name);
         table_set(&reader->functions, key, pool_copy(reader->pool, &(Function){proto}, 1, sizeof(Function)));

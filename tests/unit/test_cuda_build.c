@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 #include <ftw.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -135,6 +136,31 @@ static void each_architecture_compiles_once(void **) {
     }
 }
 
+typedef struct {
+    atomic_bool done, changed;
+    struct rlimit before;
+} StackWatch;
+
+static void *watch_stack_limit(void *context) {
+    StackWatch *watch = context;
+    for (struct rlimit now; !watch->done && getrlimit(RLIMIT_STACK, &now) == 0; usleep(1000))
+        if (now.rlim_cur != watch->before.rlim_cur) watch->changed = true;
+    return nullptr;
+}
+
+static void compiling_leaves_the_stack_limit_alone(void **) {
+    StackWatch watch = {};
+    pthread_t thread;
+    assert_int_equal(getrlimit(RLIMIT_STACK, &watch.before), 0);
+    assert_int_equal(pthread_create(&thread, nullptr, watch_stack_limit, &watch), 0);
+    const Compiler compiler = compiler_for(80, "card", cache, nullptr, (Progress){});
+    const Status status = compile_all(pool, &compiler, 1, (const char *[]){"__global__ void run() {}"}, &(Entry){});
+    watch.done = true;
+    assert_int_equal(pthread_join(thread, nullptr), 0);
+    assert_int_equal(status, STOKER_OK);
+    assert_false(watch.changed);
+}
+
 static void a_compile_error_quotes_the_log_on_one_line(void **) {
     const char *source = "extern \"C\" __global__ void run() { no_such_function(); }";
     const Compiler compiler = compiler_for(80, "card", cache, nullptr, (Progress){});
@@ -165,6 +191,7 @@ int main(void) {
         TEST(each_card_has_its_own_kernels),
         TEST(a_workers_failure_reaches_the_caller),
         TEST(each_architecture_compiles_once),
+        TEST(compiling_leaves_the_stack_limit_alone),
         TEST(a_compile_error_quotes_the_log_on_one_line),
         TEST(a_gain_is_told_from_drift_outliers_and_noise),
     };

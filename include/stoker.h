@@ -125,7 +125,7 @@ typedef struct stoker_options {
     const char *const *plugins; /* the paths of shared libraries with further operators */
     size_t plugin_count;
     int force_precision; /* if not 0, even the default precision replaces that of an engine file */
-    size_t copy_files;   /* if not 0, the model's files are read and not mapped, so they may then be written over */
+    size_t copy_files;   /* if not 0, even files above 2 GiB are read and not mapped, so they may be written over */
     /* "auto" (or NULL): TensorRT for its own plans, and Stoker for all else. "stoker" refuses a plan, and "tensorrt"
      * builds an ONNX file with TensorRT too. Its plugins are then TensorRT's; see docs/tensorrt.md. */
     const char *executor;
@@ -216,7 +216,8 @@ STOKER_API stoker_status stoker_model_sample(const stoker_model *model, const st
 STOKER_API stoker_status stoker_model_verify(stoker_model *model, const stoker_tensor *inputs, size_t input_count,
                                              double tolerance, char **json);
 
-/* Memory on the model's GPU, for programs with no CUDA code of their own. Free it before destroying the model. */
+/* Memory on the model's GPU, for programs with no CUDA code of their own. Free it once no work uses it, and before
+ * destroying the model. */
 STOKER_API stoker_status stoker_gpu_allocate(stoker_model *model, size_t bytes, void **pointer);
 STOKER_API void stoker_gpu_free(stoker_model *model, void *pointer);
 /* Copies between any two of host and GPU memory, and waits. */
@@ -270,6 +271,8 @@ STOKER_API stoker_status stoker_session_set_stream(stoker_session *session, void
  * return at once. One thread at a time may call them, even during a run. */
 STOKER_API stoker_status stoker_session_wait(stoker_session *session, void *stream);
 STOKER_API stoker_status stoker_session_wait_event(stoker_session *session, void *event);
+/* Waits on the host for the session's own stream, and so for all that those two were given. Any thread may call it. */
+STOKER_API stoker_status stoker_session_catch_up(stoker_session *session);
 
 /* Has later runs measure their times on the GPU, which costs each a few microseconds. */
 STOKER_API stoker_status stoker_session_set_timing(stoker_session *session, int on);
@@ -418,8 +421,8 @@ STOKER_API stoker_status stoker_reader_create(const stoker_options *options, sto
 STOKER_API void stoker_reader_destroy(stoker_reader *reader);
 /* As stoker_model_device(). */
 STOKER_API const char *stoker_reader_device(const stoker_reader *reader, const char **detail);
-/* Decodes the files side by side, and waits. A bad file fails its own picture alone. The memory of destroyed albums is
- * used again, so a warm call allocates nothing but what the host's libraries do. */
+/* Decodes the files side by side, and waits. A bad file fails its own picture alone, as does one too large for the
+ * memory. That of destroyed albums is used again, so a warm call allocates nothing but what the host's libraries do. */
 STOKER_API stoker_status stoker_reader_decode(stoker_reader *reader, const stoker_picture *files, size_t count,
                                               stoker_album **album);
 

@@ -37,6 +37,21 @@ def emulator_count(name):
     return getattr(library(), f"emulator_{name}")() if binding.EMULATED else 0
 
 
+@contextlib.contextmanager
+def recorded_calls():
+    """The calls that the emulator gets meanwhile and could fail, each with the allocations that are then alive."""
+    calls = []
+    hook = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)(
+        lambda name: calls.append((name.decode(), emulator_count("live_allocations"))) or 0
+    )
+    slot = c_void_p.in_dll(library(), "emulator_mishap") if binding.EMULATED else c_void_p()
+    before, slot.value = slot.value, ctypes.cast(hook, c_void_p).value
+    try:
+        yield calls
+    finally:
+        slot.value = before
+
+
 def current_context():
     return make("cuCtxGetCurrent").value
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -230,6 +231,19 @@ def test_a_lent_output_is_reused_only_after_its_consumer(affine, on_gpu):
     del capsule
     assert emulator_count("stream_waits") == waits + binding.EMULATED
     assert address(affine.run(inputs)["y"]) == lent
+
+
+def test_a_lent_output_is_freed_only_after_its_consumer(tmp_path, on_gpu):
+    """Whether its pool is full, or goes with the model. Only the emulator tells of the driver's calls."""
+    model = stoker.load(saved(tmp_path, AFFINE.model()), "cuda")
+    inputs = {"x": on_gpu(X)}
+    capsules = [model.run(inputs)["y"].__dlpack__(stream=1) for _ in range(10)]
+    del model
+    with driver.recorded_calls() as calls:
+        capsules.clear()
+    calls = [call for call in calls if call[0] in ("cuStreamWaitEvent", "cuStreamSynchronize")]
+    freed_after = [name for (name, live), (_, later) in itertools.pairwise(calls) if later < live]
+    assert set(freed_after) == ({"cuStreamSynchronize"} if binding.EMULATED else set())
 
 
 @pytest.fixture

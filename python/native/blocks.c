@@ -4,7 +4,9 @@
 // Enough for a loop over every set of shapes that a session stays ready for.
 enum { IDLE_PER_OUTPUT = 8 };
 
+// A consumer's kernels may still be reading a block, and CUDA does not promise that freeing it waits for them.
 void blocks_free(Block *block) {
+    if (block) WITHOUT_GIL((void)stoker_session_catch_up(block->session->session));
     for (Block *next; block; block = next) {
         next = block->next;
         WITHOUT_GIL(stoker_gpu_free(block->session->model, block->tensor.data));
@@ -82,7 +84,7 @@ PyObject *block_take(PyObject *owner, size_t bytes, Block **block) {
 void block_wait(Block *block, void *stream) {
     if (block->album)
         (void)stoker_album_wait(block->album, stream);
-    else if (!block->captured && stoker_session_wait(block->session->session, stream) != STOKER_OK)
+    else if (stoker_session_wait(block->session->session, stream) != STOKER_OK)
         block->reusable = false;
 }
 

@@ -13,7 +13,7 @@ from ._error import Error
 # DLPack's device types, its version, and its numbers for streams.
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 VERSION = (1, 0)
-NO_STREAM, DEFAULT_STREAM = -1, 1
+NO_STREAM, DEFAULT_STREAM, THREAD_STREAM = -1, 1, 2
 
 TYPES = {dtype: number for number, dtype in enumerate(_native.DTYPES) if dtype is not None}
 
@@ -69,6 +69,8 @@ class Tensor:
         if copy or dl_device not in (None, own):
             raise BufferError(f"a stoker.Tensor can be shared on {self.device}, or copied to the CPU")
         consumer = 0 if stream == NO_STREAM else stream or DEFAULT_STREAM
+        if consumer == THREAD_STREAM:
+            consumer = DEFAULT_STREAM  # any thread may drop the tensor, and this one waits for the stream of each
         return _native.export(self._block, own[1], consumer, max_version is not None and max_version >= VERSION)
 
 

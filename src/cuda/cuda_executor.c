@@ -170,9 +170,23 @@ static Status copy(Device *device, void *to, const void *from, size_t bytes) {
     return IN_CONTEXT(card, card_copy(card, to, from, bytes));
 }
 
-static const Executor EXECUTOR = {
-    true,       build,       open_runner,         start,           finish,  allocate, release, copy, stream_open,
-    stream_use, stream_wait, stream_is_capturing, stream_catch_up, profile, peek,     host};
+static const Executor EXECUTOR = {true,
+                                  build,
+                                  open_runner,
+                                  start,
+                                  finish,
+                                  allocate,
+                                  release,
+                                  copy,
+                                  stream_open,
+                                  stream_use,
+                                  stream_wait,
+                                  stream_is_capturing,
+                                  stream_catch_up,
+                                  profile,
+                                  peek,
+                                  host,
+                                  stream_catch_up_own};
 
 Status cuda_device_open(Pool *pool, int ordinal, const stoker_options *options, Device **device) {
     Card *card = NEW(pool, Card);

@@ -109,6 +109,10 @@ Status stream_catch_up(Stream *stream) {
     return IN_CONTEXT(((CudaStream *)stream)->card, catch_up((CudaStream *)stream));
 }
 
+Status stream_catch_up_own(Stream *stream) {
+    return IN_CONTEXT(((CudaStream *)stream)->card, CU(cuStreamSynchronize, stream->own));
+}
+
 Status stream_begin(Stream *stream, Manner manner) {
     CudaStream *self = (CudaStream *)stream;
     self->manner = manner;

@@ -12,6 +12,7 @@ Status stream_use(Stream *stream, void *handle);
 Status stream_wait(Stream *stream, void *other, bool is_event);
 Status stream_is_capturing(Stream *stream, bool *capturing);
 Status stream_catch_up(Stream *stream);
+Status stream_catch_up_own(Stream *stream);
 
 // The rest is called inside the context. A run stands between stream_begin() and stream_end().
 

@@ -100,4 +100,6 @@ struct Executor {
     Status (*peek)(Pool *pool, Runner *runner, const Binding *inputs, size_t step, const Buffer *buffer, void *out);
     // As `open`, for a program whose plan has only inputs and outputs. No run of it may be captured. Null on the CPU.
     Status (*host)(Pool *pool, Program *program, Stream *stream, Guest *guest, Runner **runner);
+    // As catch_up(), but for the stream's own handle alone, so any thread may call it during a run.
+    Status (*catch_up_own)(Stream *stream);
 };

@@ -97,6 +97,11 @@ Status stoker_session_wait_event(stoker_session *session, void *event) {
     return event ? session->model->device->executor->wait(session->stream, event, true) : missing_argument(__func__);
 }
 
+Status stoker_session_catch_up(stoker_session *session) {
+    TRY(need_stream(session, __func__));
+    return session->model->device->executor->catch_up_own(session->stream);
+}
+
 Status stoker_session_set_timing(stoker_session *session, int on) {
     TRY(need_stream(session, __func__));
     session->stream->timed = on;

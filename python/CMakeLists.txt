@@ -2,8 +2,9 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
-Python_add_library(extension MODULE USE_SABI 3.11 WITH_SOABI ${sources})
+Python_add_library(extension MODULE USE_SABI 3.11 WITH_SOABI ${sources} ../src/cli/folder_search.c)
 set_target_properties(extension PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY stoker)
+target_include_directories(extension PRIVATE ../src)
 target_link_libraries(extension PRIVATE stoker)
 
 file(GLOB modules CONFIGURE_DEPENDS stoker/*.py stoker/*.pyi stoker/py.typed)

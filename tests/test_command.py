@@ -106,6 +106,22 @@ def test_names_and_paths_may_hold_any_character(cli):
     assert_close(results("é "), {"/tête/out 1": np.float32([4, 5])})
 
 
+@pytest.mark.parametrize(
+    "name", ["../y", "/a/../../y", "..\\y", "a/.. /y", "C:\\y", "c:/y", "y..z/..", "/0/y:0", "a:0"]
+)
+def test_an_output_whose_name_leads_out_of_the_archive_is_refused(cli, refused, name):
+    model = Case("Neg(x)", x=(2,)).model()
+    model.graph.output[0].name = model.graph.node[0].output[0] = name
+    onnx.save(model, "named.onnx")
+    np.save("ones.npy", np.ones(2, np.float32))
+    arguments = ["run", "named.onnx", "--input=ones.npy", "--output=out.npz"]
+    if name.endswith("y"):
+        refused(f"the output '{name}' outside its folder", *arguments, "--device=cpu")
+    else:
+        cli(*arguments, "--device=cpu")
+        assert list(results("out.npz")) == [name]
+
+
 def test_an_output_whose_size_depends_on_the_data_is_cut_to_it(cli, device):
     boxes = np.float32([[[0, 0, 9, 9], [0, 0, 9, 8], [20, 20, 30, 30]]])
     case = Case("NonMaxSuppression(B, s, K, I)", B=boxes, s=[[[0.5, 0.9, 0.1]]], K=[9], I=[0.5])

@@ -19,6 +19,7 @@ import pytest
 
 import binding
 from conftest import has_real_gpu
+from stoker._listing import list_pictures
 from vision import colour_classifier, jpeg, make_model, plain_jpeg, scene, seeing_detector
 
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
@@ -83,6 +84,16 @@ def save_photos(count):
     Path("photos/a b/loop").symlink_to("..")
     for i in range(count - len(odd) - 1):
         Path(f"photos/{i}.jpg").write_bytes(jpeg(scene(40 + i % 37, 30 + i % 23, i)))
+
+
+def test_a_folder_stands_for_the_files_that_the_command_takes(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_photos(12)
+    onnx.save(colour_classifier(), "m.onnx")
+    lines = cli("classify", "m.onnx", "photos", "--device=cpu", status=1).stdout.splitlines()
+    listed = [os.fsencode(path).decode(errors="replace") for path in list_pictures("photos")]
+    assert listed == [json.loads(line)["file"] for line in lines]
+    assert len(listed) == 12
 
 
 def check_job_with_a_killed_worker(python, cli, count, **variables):

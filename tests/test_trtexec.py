@@ -10,6 +10,7 @@ import pytest
 
 import binding
 from graphs import Case, assert_close
+from test_plugins import YOLO, yolo
 
 LAYER = Case("s = MatMul(x, W); Add(s, z)", x=(3, 8), z=(3, 4), W=(8, 4))
 QUICK = ["--warmUp=0", "--duration=0", "--iterations=1"]
@@ -154,6 +155,19 @@ def test_flags_with_no_meaning_here_are_named(trtexec):
     assert named("--onnx=m.onnx", "--fp16", "--saveEngine=e", *flags) == [re.search(r"\w+", f)[0] for f in flags]
     assert named("--loadEngine=e", "--fp16", "--onnx=gone.onnx", "--maxShapes=z:9x4") == ["fp16", "onnx", "maxShapes"]
     assert "only the last one counts" in trtexec("--onnx=gone.onnx", "--onnx=m.onnx", "--skipInference").stderr
+
+
+def test_plugins_are_loaded_and_those_of_tensorrt_are_named(trtexec):
+    case = yolo("YoloDecode")
+    onnx.save(case.model(), "yolo.onnx")
+    case.inputs["x"].tofile("x.bin")
+    foreign = binding.BUILD / "libstoker.so"
+    flags = [f"--plugins={foreign}", "--plugins=libnvinfer_plugin.so", f"--staticPlugins={YOLO}", *QUICK]
+    for source in (["--onnx=yolo.onnx", "--saveEngine=e"], ["--loadEngine=e"]):
+        notes = trtexec(*source, *flags, "--loadInputs=x:x.bin", "--exportOutput=y.json").stderr
+        assert re.findall(r"the plugin '(.*)' has no effect", notes) == [str(foreign), "libnvinfer_plugin.so"]
+        assert "given again" not in notes
+        assert_close(exported(), case.expected())
 
 
 def test_help_lists_the_flags(cli):

@@ -109,6 +109,7 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
                                       {"wait_vision", native_wait_vision, METH_VARARGS},
                                       {"layout", native_layout, METH_O},
                                       {"run_vision", native_run_vision, METH_VARARGS},
+                                      {"list_pictures", native_list_pictures, METH_VARARGS},
                                       {}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "stoker._native", nullptr, -1, functions};
     error_class = import_from("stoker._error", "Error");

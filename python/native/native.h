@@ -1,4 +1,5 @@
-// What the files of the extension stoker._native share. It uses stoker.h and Python's limited API alone.
+// What the files of the extension stoker._native share. Of Stoker it uses only stoker.h and the command's search of
+// folders, and of Python the limited API.
 //
 // The library's objects are capsules, which the package's classes wrap; _native.pyi lists the functions. The GIL guards
 // all of the extension's own state, and is released around every call that may take long.
@@ -99,4 +100,4 @@ typedef PyObject *Function(PyObject *module, PyObject *arguments);
 Function native_load, native_calibrate, native_metadata, native_open_session, native_run, native_finish, native_build,
     native_specialise, native_save, native_is_dense, native_exchange, native_export, native_download,
     native_open_reader, native_decode, native_load_vision, native_set_limits, native_wait_vision, native_layout,
-    native_run_vision;
+    native_run_vision, native_list_pictures;

@@ -127,6 +127,7 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
 
 // Its parts, for a command with another syntax. `joint` stands between an option and its value.
 void cli_arguments_start(CliArguments *arguments);
+bool cli_take_plugin(const char *text, void *target); // a CliArguments
 int cli_take_option(const CliOption *option, const char *value);
 [[noreturn]] void cli_print_help(const CliSyntax *syntax, const CliOption *options, char joint);
 

@@ -7,12 +7,9 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "folder_search.h"
 
-char *path_join(const char *folder, const char *name) {
-    char *path;
-    const char *slash = *folder && folder[strlen(folder) - 1] != '/' ? "/" : "";
-    return cli_need(asprintf(&path, "%s%s%s", folder, slash, name) < 0 ? nullptr : path);
-}
+char *path_join(const char *folder, const char *name) { return cli_need(path_join_or_null(folder, name)); }
 
 int cli_replace_file(const char *path, int (*write)(const void *content, FILE *file), const void *content) {
     char temporary[PATH_MAX];

@@ -64,9 +64,14 @@ static int read_input(Job *job, const char *option) {
     return npy_read(path, tensor);
 }
 
+int job_load_model(Job *job) {
+    stoker_model_destroy(job->model);
+    return cli_check(stoker_model_load(job->arguments.operands[0], &job->arguments.model, &job->model));
+}
+
 int job_load(Job *job) {
     CLI_TRY(check_outputs(job));
-    CLI_TRY(cli_check(stoker_model_load(job->arguments.operands[0], &job->arguments.model, &job->model)));
+    CLI_TRY(job_load_model(job));
     size_t count;
     (void)stoker_model_inputs(job->model, &count);
     job->inputs = cli_need(calloc(count + job->input_options.count + 1, sizeof *job->inputs));

@@ -33,6 +33,8 @@ int job_split_input(const stoker_model *model, const char *flag, const char *opt
 int job_check_not_output(const Job *job, const char *path);
 // Loads the model and reads the inputs that were given. `inputs` has room for the others too.
 int job_load(Job *job);
+// Loads it again, after a change to the options.
+int job_load_model(Job *job);
 // Adds the inputs that were not given, with the shapes that the model's dimensions suggest and no data.
 int job_describe_missing_inputs(Job *job);
 // Builds for the whole of the dimensions' ranges, if each has one.

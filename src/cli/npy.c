@@ -181,7 +181,23 @@ static bool add_array(zip_t *archive, const stoker_tensor *tensor, char *header)
     return index >= 0 && zip_set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) == 0;
 }
 
+// Whether a folder in the name would lead up or to a drive. Windows takes both slashes, and drops trailing blanks.
+static bool leaves_folder(const char *name) {
+    static const char slashes[] = "/\\";
+    for (size_t length; name[length = strcspn(name, slashes)]; name += length + 1) {
+        if (strncmp(name, "..", 2) == 0 && strspn(name, ". ") == length) return true;
+        if (length == 2 && name[1] == ':') return true;
+    }
+    return false;
+}
+
 int npz_write(const char *path, const stoker_tensor *tensors, size_t count) {
+    // Exporters start names with a slash, and NumPy finds an array only by its very name, so that one has to stay.
+    for (size_t i = 0; i < count; i++)
+        if (leaves_folder(tensors[i].name))
+            return cli_fail("cannot write '%s': unpacking it could put the output '%s' outside its folder; rename that "
+                            "output in the model",
+                            path, tensors[i].name);
     // libzip writes beside the file and renames, which would replace a link itself.
     char *target = realpath(path, nullptr);
     int code, status = EXIT_SUCCESS;

@@ -119,7 +119,7 @@ bool cli_take_dim(const char *text, void *target) {
     return dim->min <= dim->opt && dim->opt <= dim->max;
 }
 
-static bool take_plugin(const char *text, void *target) {
+bool cli_take_plugin(const char *text, void *target) {
     CliArguments *arguments = target;
     if (!*text || arguments->model.plugin_count == CLI_MAX_PLUGINS) return false;
     arguments->plugins[arguments->model.plugin_count++] = text;
@@ -190,7 +190,7 @@ void cli_parse(int argc, char **argv, const CliSyntax *syntax, CliArguments *arg
         {"precision", "PRECISION", "default (TF32 products on a GPU), exact, fp16, int8 or fp8", cli_take_precision,
          model},
         {"dim", "NAME=N", "the length of a free dimension, or its range as NAME=MIN:OPT:MAX", cli_take_dim, arguments},
-        {"plugin", "FILE.so", "a library with further operators; it may be given again", take_plugin, arguments},
+        {"plugin", "FILE.so", "a library with further operators; it may be given again", cli_take_plugin, arguments},
         {"executor", "NAME", "auto (the default), stoker, or tensorrt to build an ONNX file with TensorRT",
          take_executor, (void *)&model->executor},
         {"threads", "N", "how many host threads to use; by default, one a core", cli_take_count, &model->threads},

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "buffer.h"
+#include "folder_search.h"
 
 typedef struct {
     char *path;
@@ -27,12 +28,6 @@ typedef struct Sink {
 // Finds the files that are named, the pictures below the folders that are named, and for "-" those of the paths on
 // standard input. `draw_folder` may be null.
 void pictures_find(char *const *paths, int count, const char *draw_folder, Sink *sink);
-
-// Where the name's ending starts if it is one of these, up to a null, in any case; else null.
-const char *ending_of(const char *name, const char *const *endings);
-extern const char *const JPEG_ENDINGS[];
-// Orders two struct stat by the file that they describe.
-int compare_files(const void *first, const void *second);
 
 // draw_names.c
 

@@ -31,6 +31,8 @@ int trtexec_command(int argc, char **argv) {
     timing_free(&t.timing);
     job_free(&t.job);
     for (int i = 0; i < SPEC_LISTS; i++) specs_free(&t.specs[i]);
+    for (size_t i = 0; i < t.job.arguments.model.dim_count; i++) free((void *)t.dims[i].name);
+    free(t.dims);
     free(t.model_path);
     announce(status == EXIT_SUCCESS ? "PASSED" : "FAILED", argc, argv);
     return status;

@@ -33,6 +33,7 @@ typedef struct {
     bool from_engine, skip_inference, dump_output, dump_profile, verbose;
     char device[sizeof "cuda:9999"];
     Specs specs[SPEC_LISTS];
+    stoker_dim *dims; // the ranges that those give, and their names
     Percentiles percentiles;
 } Trtexec;
 

@@ -1,6 +1,8 @@
 // trtexec's command line: each word is --name or --name=value, with no abbreviations. Units and defaults are those of
 // its release 11, and the flags of releases from 7 on are known by name.
+#include <dlfcn.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "trtexec.h"
 
@@ -25,9 +27,8 @@ static const struct {
     {"a model has one range of shapes", " dumpOptimizationProfile profile useProfile "},
     {"tuning is kept in Stoker's cache; see `stoker cache`",
      " errorOnTimingCacheMiss noBuilderCache noCompilationCache timingCacheFile "},
-    {"TensorRT's plugins need `stoker bench PLAN --plugin FILE.so`",
-     " dynamicPlugins enablePluginOverride ignoreParsedPluginLibs pi pluginInstanceNorm plugins safetyPlugins "
-     "setPluginsToSerialize staticPlugins "},
+    {"it is a setting of TensorRT's plugins",
+     " enablePluginOverride ignoreParsedPluginLibs pi pluginInstanceNorm safetyPlugins setPluginsToSerialize "},
     {"runs are timed one after another on one stream",
      " avgRuns exposeDMA idleTime infStreams noSpinWait sleepTime streams threads useSpinWait "},
     {"Stoker does not use a DLA",
@@ -90,6 +91,10 @@ static void list_flags(Trtexec *t, Flags *flags) {
         {"saveEngine", "FILE", "where to write an engine file", cli_take_text, (void *)&t->job.output_path},
         {"device", "N", "the number of a GPU, or cpu; by default the first GPU, or else the CPU", take_device,
          t->device},
+        {"staticPlugins", "FILE.so", "a library with further operators; it may be given again", cli_take_plugin,
+         &t->job.arguments},
+        {"dynamicPlugins", "FILE.so", "the same", cli_take_plugin, &t->job.arguments},
+        {"plugins", "FILE.so", "the same", cli_take_plugin, &t->job.arguments},
         {"fp16", nullptr, "the precision fp16", nullptr, &flags->fp16},
         {"best", nullptr, "the same", nullptr, &flags->best},
         {"noTF32", nullptr, "the precision exact", nullptr, &flags->no_tf32},
@@ -154,7 +159,8 @@ static int take_flag(const Flags *flags, bool *seen, const char *name, const cha
     if (!flag->name) return take_unused(name);
     if (!flag->argument && value) return cli_misuse("--%s takes no value", name);
     if (flag->argument && !value) return cli_misuse("--%s needs a value, as in --%s=%s", name, name, flag->argument);
-    if (value && seen[flag - flags->table]) cli_note("--%s is given again, and only the last one counts", name);
+    if (value && seen[flag - flags->table] && flag->take != cli_take_plugin)
+        cli_note("--%s is given again, and only the last one counts", name);
     seen[flag - flags->table] = true;
     return cli_take_option(flag, value);
 }
@@ -191,6 +197,42 @@ static void name_idle_flags(const Trtexec *t, const Flags *flags) {
     if (t->skip_inference && t->dump_profile) ignore("dumpProfile", "inference is skipped");
 }
 
+static bool is_stoker_engine(const char *path) {
+    static const char magic[] = "\x89STOKER";
+    char start[sizeof magic] = {};
+    FILE *file = fopen(path, "rbe");
+    const bool read = file && fread(start, sizeof magic - 1, 1, file);
+    if (file) (void)fclose(file);
+    return read && strcmp(start, magic) == 0;
+}
+
+static bool is_stoker_plugin(const char *path) {
+    char *whole = realpath(path, nullptr);
+    void *library = whole ? dlopen(whole, RTLD_LAZY | RTLD_LOCAL) : nullptr;
+    const bool found = library && dlsym(library, "stoker_plugin_entry");
+    if (library) (void)dlclose(library);
+    free(whole);
+    return found;
+}
+
+// Scripts name TensorRT's libraries for operators that Stoker has built in, so those must not stop an ONNX file.
+static void choose_plugins(Trtexec *t) {
+    CliArguments *arguments = &t->job.arguments;
+    const size_t given = arguments->model.plugin_count;
+    const bool plan = given && t->from_engine && !is_stoker_engine(t->model_path);
+    arguments->model.plugin_count = 0;
+    for (size_t i = 0; i < given; i++) {
+        const char *path = arguments->plugins[i];
+        const bool exists = access(path, F_OK) == 0;
+        if (exists && (plan || is_stoker_plugin(path)))
+            arguments->plugins[arguments->model.plugin_count++] = path;
+        else
+            cli_note("the plugin '%s' has no effect: %s", path,
+                     exists ? "it does not load as one of Stoker's, and TensorRT's serve only plans"
+                            : "there is no such file");
+    }
+}
+
 static void log_all(void *, stoker_level, const char *message) { cli_note("%s", message); }
 
 int trtexec_parse(Trtexec *t, int argc, char **argv) {
@@ -221,6 +263,7 @@ int trtexec_parse(Trtexec *t, int argc, char **argv) {
     arguments->model.device = *t->device ? t->device : nullptr;
     if (t->verbose) arguments->model.log = log_all;
     choose_precision(t, &flags);
+    choose_plugins(t);
     name_idle_flags(t, &flags);
     return flags.no_graph && setenv("STOKER_GRAPHS", "off", true) != 0 ? cli_fail("out of memory") : EXIT_SUCCESS;
 }

@@ -124,9 +124,12 @@ static int add_ranges(const Trtexec *t, const stoker_port *port, stoker_dim *dim
     const Spec *most = shape_in(t, MAX_SHAPES, port->name);
     for (int axis = 0; least && usual && most && axis < port->rank; axis++) {
         if (port->shape[axis] >= 0) continue;
-        const stoker_dim dim = {port->dim_names[axis], least->shape[axis], usual->shape[axis], most->shape[axis]};
+        stoker_dim dim = {port->dim_names[axis], least->shape[axis], usual->shape[axis], most->shape[axis]};
         const stoker_dim *earlier = find_dim(dims, *count, dim.name);
-        if (!earlier) dims[(*count)++] = dim;
+        if (!earlier) {
+            dim.name = cli_need(strdup(dim.name)); // it outlives this model
+            dims[(*count)++] = dim;
+        }
         if (earlier && (earlier->min != dim.min || earlier->opt != dim.opt || earlier->max != dim.max))
             return cli_fail("axis %d of '%s' is the dimension '%s', to which another axis gives other lengths", axis,
                             port->name, dim.name);
@@ -134,23 +137,15 @@ static int add_ranges(const Trtexec *t, const stoker_port *port, stoker_dim *dim
     return EXIT_SUCCESS;
 }
 
-// Only the model can tell its dimensions' names, so it is loaded a second time with their ranges.
+// Only the model can tell its dimensions' names, so it is loaded again with their ranges.
 static int load_with_ranges(Trtexec *t) {
-    size_t port_count, count = 0;
-    const stoker_port *ports = stoker_model_inputs(t->job.model, &port_count);
-    stoker_dim *dims = cli_need(calloc((port_count * STOKER_MAX_RANK) + 1, sizeof *dims));
-    int status = EXIT_SUCCESS;
-    for (size_t i = 0; status == EXIT_SUCCESS && i < port_count; i++) status = add_ranges(t, &ports[i], dims, &count);
-    if (status == EXIT_SUCCESS && count) {
-        stoker_options options = t->job.arguments.model;
-        options.dims = dims;
-        options.dim_count = count;
-        stoker_model *first = t->job.model;
-        status = cli_check(stoker_model_load(t->model_path, &options, &t->job.model));
-        stoker_model_destroy(first);
-    }
-    free(dims);
-    return status;
+    size_t count;
+    const stoker_port *ports = stoker_model_inputs(t->job.model, &count);
+    t->dims = cli_need(calloc((count * STOKER_MAX_RANK) + 1, sizeof *t->dims));
+    stoker_options *options = &t->job.arguments.model;
+    options->dims = t->dims;
+    for (size_t i = 0; i < count; i++) CLI_TRY(add_ranges(t, &ports[i], t->dims, &options->dim_count));
+    return options->dim_count ? job_load_model(&t->job) : EXIT_SUCCESS;
 }
 
 // Inputs

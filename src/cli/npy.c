@@ -210,7 +210,7 @@ int npz_write(const char *path, const stoker_tensor *tensors, size_t count) {
         zip_error_fini(&error);
         return status;
     }
-    char *headers = cli_need(calloc(count, WRITTEN_HEADER_BYTES));
+    char *headers = cli_need(calloc(count + 1, WRITTEN_HEADER_BYTES));
     size_t added = 0;
     while (added < count && add_array(archive, &tensors[added], headers + (added * WRITTEN_HEADER_BYTES))) added++;
     if (added < count || zip_close(archive) != 0) {

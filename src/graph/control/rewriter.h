@@ -105,7 +105,7 @@ Value *rewrite_row(Rewriter *rewriter, Value *value, int axis, int64_t index);
 // `value`, which a kernel then writes to memory whatever fusion would prefer.
 Value *rewrite_stored(Rewriter *rewriter, Value *value);
 // As Concat, but for one tensor or very many. With `stack`, each gets a new axis first.
-Value *rewrite_join(Rewriter *rewriter, Values parts, int64_t axis, bool stack);
+Value *rewrite_join(Rewriter *rewriter, Values given, int64_t axis, bool stack);
 
 // A number that the kernel loads, where a constant would be in its source and make it a kernel of its own.
 Ex lower_hidden(Lowering *lowering, int64_t number, int64_t bound);

@@ -173,8 +173,20 @@ result = sorted([int(row["id"]), row["y"].tolist(), str(row["where"])] for row i
     assert rows == [[i, [i, 1], "cuda:0 of [0]"] for i in range(5)]
 
 
+def test_a_row_never_depends_on_those_that_share_its_block(job):
+    onnx.save(
+        make_model([("ReduceMax", ["x"], "m", {"axes": [0]}), ("Add", ["x", "m"], "y")], ("batch", 2)), "mix.onnx"
+    )
+    rows = job("""
+stoker.ray.start(num_gpus=0)
+rows = ray.data.from_numpy(numpy.arange(10, dtype="f").reshape(5, 2)).rename_columns({"data": "x"})
+result = sorted(row["y"].tolist() for row in stoker.ray.run("mix.onnx", rows).take_all())
+""")
+    assert rows == [[4 * i, 4 * i + 2] for i in range(5)]
+
+
 def test_an_output_that_is_not_a_row_for_each_row_ends_the_job(job):
-    onnx.save(make_model([("ReduceMax", ["x"], "y", {"axes": [0]})], ("batch", 2)), "most.onnx")
+    onnx.save(make_model([("ReduceMax", ["x"], "y", {"axes": [0], "keepdims": 0})], ("batch", 2)), "most.onnx")
     error = job("""
 stoker.ray.start(num_gpus=0)
 rows = ray.data.from_numpy(numpy.ones((5, 2), "f")).rename_columns({"data": "x"})
@@ -183,7 +195,7 @@ try:
 except Exception as error:
     result = str(error)
 """)
-    assert "the output 'y' has the shape (1, 2) for 5 rows" in error
+    assert "the output 'y' has the shape (2,) for 1 rows" in error
 
 
 def test_mistakes_end_the_job_with_their_cause(job):

@@ -97,6 +97,7 @@ PyMODINIT_FUNC PyInit__native(void) { // NOLINT(misc-use-internal-linkage): Pyth
                                       {"finish", native_finish, METH_O},
                                       {"build", native_build, METH_O},
                                       {"specialise", native_specialise, METH_VARARGS},
+                                      {"check_rows", native_check_rows, METH_VARARGS},
                                       {"save", native_save, METH_VARARGS},
                                       {"is_dense", native_is_dense, METH_O},
                                       {"exchange", native_exchange, METH_VARARGS},

@@ -98,6 +98,6 @@ bool dlpack_read(PyObject *capsule, bool written, stoker_tensor *tensor);
 
 typedef PyObject *Function(PyObject *module, PyObject *arguments);
 Function native_load, native_calibrate, native_metadata, native_open_session, native_run, native_finish, native_build,
-    native_specialise, native_save, native_is_dense, native_exchange, native_export, native_download,
+    native_specialise, native_check_rows, native_save, native_is_dense, native_exchange, native_export, native_download,
     native_open_reader, native_decode, native_load_vision, native_set_limits, native_wait_vision, native_layout,
     native_run_vision, native_list_pictures;

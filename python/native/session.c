@@ -195,19 +195,25 @@ PyObject *native_run(PyObject *, PyObject *arguments) {
     return run.results;
 }
 
-PyObject *native_specialise(PyObject *, PyObject *arguments) {
+// For the calls that look at inputs and run nothing.
+static PyObject *call_with_inputs(PyObject *arguments, bool specialises) {
     Run run = {.targets = Py_None};
     PyObject *feeds;
     if (!PyArg_ParseTuple(arguments, "OO!", &run.owner, &PyList_Type, &feeds)) return nullptr;
     bool done = begin_run(&run, feeds) && read_inputs(&run, feeds);
     if (done) {
         stoker_status status;
-        WITHOUT_GIL(status = stoker_model_specialise(run.session->model, run.inputs, run.input_count));
+        stoker_model *model = run.session->model;
+        WITHOUT_GIL(status = specialises ? stoker_model_specialise(model, run.inputs, run.input_count)
+                                         : stoker_model_check_rows(model, run.inputs, run.input_count));
         done = succeeded(status);
     }
     end_run(&run);
     return done ? Py_NewRef(Py_None) : nullptr;
 }
+
+PyObject *native_specialise(PyObject *, PyObject *arguments) { return call_with_inputs(arguments, true); }
+PyObject *native_check_rows(PyObject *, PyObject *arguments) { return call_with_inputs(arguments, false); }
 
 PyObject *native_finish(PyObject *, PyObject *arguments) {
     const Session *session = PyCapsule_GetPointer(arguments, SESSION_CAPSULE);

@@ -70,8 +70,11 @@ class Model:
 
     def specialise(self, inputs: Mapping[str, Any]) -> None:
         """Gives inputs shaped like these tuned kernels of their own, as the `opt` shape has."""
-        session, stream = _native.open_session(self._model)
-        _native.specialise(session, [make_feed(name, value, self._ordinal, stream) for name, value in inputs.items()])
+        _native.specialise(*self._described(inputs))
+
+    def check_rows(self, inputs: Mapping[str, Any]) -> None:
+        """Raises Error unless, for inputs like these, each row of the outputs is shown to depend on its own alone."""
+        _native.check_rows(*self._described(inputs))
 
     def save(self, path: Path) -> None:
         """Writes an engine file, with the kernels that have been built."""
@@ -120,6 +123,10 @@ class Model:
         """
         for session, _ in self._idle:
             _native.finish(session)
+
+    def _described(self, inputs: Mapping[str, Any]) -> tuple[_native.Session, list[_native.Feed]]:
+        session, stream = _native.open_session(self._model)
+        return session, [make_feed(name, value, self._ordinal, stream) for name, value in inputs.items()]
 
     def _targets(self, outputs: Mapping[str, Any], stream: int) -> list[_native.Feed | bytes]:
         return [

@@ -19,7 +19,7 @@ except ModuleNotFoundError as error:
 from ._cluster import Parcel, start
 from ._error import Error
 from ._listing import list_pictures, read_picture
-from ._model import load
+from ._model import Model, load
 from ._options import Path
 from ._vision import Classifier, Detector
 
@@ -65,19 +65,41 @@ class PictureWorker:
 
 
 class TensorWorker:
+    """Which rows Ray puts together is an accident, so they share a run only where that cannot change a result."""
+
     def __init__(self, open_model: Callable[..., Any]) -> None:
-        self.model = open_model(load)
+        self.model: Model = open_model(load)
+        self.together: dict[tuple[tuple[int, ...], ...], bool] = {}  # by the shapes of a row
+
+    def may_share(self, inputs: dict[str, Any]) -> bool:
+        if any(port.shape and isinstance(port.shape[0], int) and port.shape[0] > 1 for port in self.model.inputs):
+            return True  # it takes no fewer
+        shapes = tuple(column.shape[1:] for column in inputs.values())
+        if shapes not in self.together:
+            try:
+                self.model.check_rows(inputs)
+                self.together[shapes] = True
+            except Error:  # a run will name what is wrong with the inputs themselves
+                self.together[shapes] = False
+        return self.together[shapes]
+
+    def run(self, inputs: dict[str, Any], rows: slice) -> dict[str, Any]:
+        outputs = self.model.run({name: column[rows] for name, column in inputs.items()})
+        count = rows.stop - rows.start
+        for name, output in outputs.items():
+            if output.shape[:1] != (count,):
+                raise Error(f"the output {name!r} has the shape {output.shape} for {count} rows; it needs one for each")
+        return outputs
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        names = [port.name for port in self.model.inputs]
-        rest = {name: column for name, column in batch.items() if name not in names}
-        outputs = self.model.run({name: batch[name] for name in names if name in batch})
-        refuse_overlap(rest, outputs)
+        inputs = {port.name: batch[port.name] for port in self.model.inputs if port.name in batch}
+        rest = {name: column for name, column in batch.items() if name not in inputs}
+        refuse_overlap(rest, (port.name for port in self.model.outputs))
         rows = len(next(iter(batch.values())))
-        for name, output in outputs.items():
-            if output.shape[:1] != (rows,):
-                raise Error(f"the output {name!r} has the shape {output.shape} for {rows} rows; it needs one for each")
-        return {**rest, **outputs}
+        if rows == 1 or self.may_share(inputs):
+            return rest | self.run(inputs, slice(0, rows))
+        each = [self.run(inputs, slice(row, row + 1)) for row in range(rows)]
+        return rest | {name: [outputs[name][0] for outputs in each] for name in each[0]}
 
 
 def stage(

@@ -65,6 +65,16 @@ def test_a_product_is_that_of_its_rounded_operands(product, x, weights, wgmma, d
     assert error(model.run(case.inputs)["y"], wanted) < 2e-3
 
 
+def test_rows_are_still_known_to_stay_apart():
+    model = NETWORK.model()
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.save(model, "m.onnx")
+    narrow, _ = stoker.calibrate("m.onnx", [NETWORK.inputs], "cpu", "fp8", tolerance=0.2)
+    narrow.check_rows(NETWORK.inputs)
+    both = narrow.run({"x": np.concatenate([NETWORK.inputs["x"], -NETWORK.inputs["x"]])})["y"]
+    assert error(both[:1], narrow.run(NETWORK.inputs)["y"]) < 1e-3
+
+
 def test_the_command_makes_an_engine_that_keeps_its_kind_of_scales(cli, refused, device):
     onnx.save(NETWORK.model(), "m.onnx")
     save_samples("samples", (3, 12, 12))

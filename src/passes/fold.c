@@ -110,7 +110,7 @@ static Status compute(Folder *folder, Pool *pool, const Node *node) {
 }
 
 static bool stays_quantised(const Graph *graph, const Node *node) {
-    const Value *x = graph->keeps_bytes && node_is(node, "DequantizeLinear") ? node->inputs.at[0] : nullptr;
+    const Value *x = graph->keeps_bytes && strcmp(node->type, "DequantizeLinear") == 0 ? node->inputs.at[0] : nullptr;
     return x && type_is_byte(x->type) && x->rank > 1;
 }
 

@@ -29,10 +29,9 @@ static Value *byte_constant(Graph *graph, Type type, int64_t value) {
 
 static Value *append_linear(Graph *graph, const char *type, Value *const *inputs, int64_t axis, Type result,
                             bool float8) {
-    Node *node = graph_append(graph, "", type, 3, inputs, 1);
+    Node *node = graph_append(graph, float8 ? "stoker" : "", type, 3, inputs, 1);
     node_set_integers(graph, node, "axis", 1, &axis);
     node_set_integers(graph, node, "output_dtype", 1, (int64_t[]){result});
-    if (float8) node_set_integers(graph, node, "e4m3", 1, (int64_t[]){1});
     return node->outputs.at[0];
 }
 

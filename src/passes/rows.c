@@ -170,7 +170,7 @@ typedef struct {
 
 static const Family *family_of(const Proof *proof, const Node *node) {
     if (node->op->element) return &ELEMENTWISE;
-    if (*node->domain && !node->op->any_domain) return nullptr;
+    if (*node->domain && !node->op->any_domain && strcmp(node->domain, "stoker") != 0) return nullptr;
     const char *word = pool_format(proof->pool, " %s ", node->type);
     for (const Family *family = FAMILIES; family < FAMILIES + COUNT_OF(FAMILIES); family++)
         if (strstr(family->types, word)) return family;

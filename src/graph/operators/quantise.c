@@ -35,8 +35,8 @@ static Status check_linear(const Node *node) {
     return rule_between(node, "block_size", 0, MAX_ELEMENTS);
 }
 
-// An attribute of Stoker's own, which the precision fp8 sets: the int8 elements are the bits of E4M3 floats.
-static bool is_float8(const Node *node) { return node_integer(node, "e4m3", 0); }
+// The precision fp8 has its own two operators, whose int8 elements are the bits of E4M3 floats.
+static bool is_float8(const Node *node) { return node->op->variant; }
 
 static bool is_single(const Value *parameter) { return parameter->rank <= 1 && value_count(parameter) == 1; }
 
@@ -243,10 +243,14 @@ static Status lower_product(Lowering *lowering, const Node *node) {
 
 const Operator quantising_operators[] = {
     // saturate bears only on 8-bit floats.
-    {"QuantizeLinear", 2, 3, 1, "axis:i block_size:i e4m3:i output_dtype:i precision:i saturate:i", shape_quantise,
+    {"QuantizeLinear", 2, 3, 1, "axis:i block_size:i output_dtype:i precision:i saturate:i", shape_quantise,
      lower_quantise, check_linear},
-    {"DequantizeLinear", 2, 3, 1, "axis:i block_size:i e4m3:i output_dtype:i", shape_dequantise, lower_dequantise,
+    {"DequantizeLinear", 2, 3, 1, "axis:i block_size:i output_dtype:i", shape_dequantise, lower_dequantise,
      check_linear},
+    {"QuantizeLinear", 2, 3, 1, "axis:i output_dtype:i", shape_quantise, lower_quantise, check_linear,
+     .domain = "stoker", .variant = true},
+    {"DequantizeLinear", 2, 3, 1, "axis:i output_dtype:i", shape_dequantise, lower_dequantise, check_linear,
+     .domain = "stoker", .variant = true},
     {"DynamicQuantizeLinear", 1, 1, 3, "", shape_dynamic, lower_dynamic},
     {"MatMulInteger", 2, 4, 1, "", shape_product, lower_product},
     {"ConvInteger", 2, 4, 1, CONVOLUTION_ATTRIBUTES, shape_product, lower_product, .variant = CONVOLVES},

@@ -31,6 +31,8 @@ if(STOKER_SANITIZE)
 endif()
 if(STOKER_SANITIZE STREQUAL fuzz)
   add_compile_options(-fsanitize=fuzzer-no-link)
+elseif(STOKER_SANITIZE STREQUAL thread)
+  add_compile_options(-O1) # which builds in half the time
 endif()
 
 find_package(Threads REQUIRED)

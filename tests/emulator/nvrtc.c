@@ -158,10 +158,18 @@ static bool assembler_objects(nvrtcProgram real) {
     return objects;
 }
 
+// The cubin is never run, so it is optimised lightly, unless what the assembler makes of wgmma is to be judged.
+static nvrtcResult compile_really(nvrtcProgram program, int count, const char *const *options) {
+    const char *all[count + 1];
+    memcpy(all, options, (size_t)count * sizeof *all);
+    if (!strstr(program->source.at, "kernels/pipeline.cuh")) all[count++] = "-Ofc=mid";
+    return REAL(nvrtcCompileProgram)(program->real, count, all);
+}
+
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const char *const *options) {
     if (mishap_in(__func__)) return NVRTC_ERROR_OUT_OF_MEMORY;
     if (program->real) {
-        const nvrtcResult result = REAL(nvrtcCompileProgram)(program->real, option_count, options);
+        const nvrtcResult result = compile_really(program, option_count, options);
         if (result != NVRTC_SUCCESS) return result;
         if (assembler_objects(program->real)) return NVRTC_ERROR_COMPILATION;
         REAL(nvrtcDestroyProgram)(&program->real);

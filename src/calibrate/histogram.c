@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/scalar.h"
+
 enum {
     BINS = 1U << HISTOGRAM_BITS,
     DROPPED_BITS = 32 - HISTOGRAM_BITS,
@@ -67,7 +69,7 @@ bool histogram_choose(const Histogram *histogram, bool no_zero_point, Quantum *q
     }
     if (quantum->float8) {
         quantum->type = STOKER_INT8;
-        quantum->scale = (float)exp2(ceil(log2(FLOAT8_HEADROOM * fmax(-least, most) / FLOAT8_MAX)));
+        quantum->scale = (float)exp2(ceil(log2(FLOAT8_HEADROOM * fmax(-least, most) / E4M3_MAX)));
         return isnormal(quantum->scale);
     }
     for (int trial = 0; trial < TRIALS && least < most; trial++) {

@@ -301,8 +301,8 @@ Ex ex_apply(ExprOp op, Ex a, Ex b) {
         return ex_like(a, fold_real(op, a->real, b ? b->real : 0));
     if ((op == EX_MUL || op == EX_DIV) && b == ex_like(a, 1)) return a;
     if (op == EX_MUL && a == ex_like(a, 1)) return b;
-    if (op == EX_ADD && b && (a->op == EX_ERF ? b : b->op == EX_ERF ? a : nullptr) == ex_like(a, 1))
-        return ex_apply(EX_ONE_PLUS_ERF, (a->op == EX_ERF ? a : b)->args[0], nullptr);
+    if (op == EX_ADD && a->op == EX_ERF && b == ex_like(a, 1)) return ex_apply(EX_ONE_PLUS_ERF, a->args[0], nullptr);
+    if (op == EX_ADD && b && b->op == EX_ERF && a == ex_like(a, 1)) return ex_apply(EX_ADD, b, a);
     return ex_intern(draft_of(op, a->kind, b ? 2 : 1, (Ex[]){a, b}));
 }
 

@@ -107,7 +107,7 @@ typedef union {
     unsigned bits;
 } FloatBits;
 
-enum { E4M3_NAN = 127, E4M3_SHIFT = 20, E4M3_REBIAS = (127 - 7) << 3 };
+enum { E4M3_MAX = 448, E4M3_NAN = 127, E4M3_SHIFT = 20, E4M3_REBIAS = (127 - 7) << 3 };
 
 // Rounds to nearest even, and saturates.
 OP_FUNCTION int e4m3_of(float x) {
@@ -115,7 +115,7 @@ OP_FUNCTION int e4m3_of(float x) {
     const int sign = size.bits >> 31 ? -128 : 0;
     size.bits &= ~0U >> 1;
     if (x != x) return E4M3_NAN;
-    if (size.number >= 448) return sign + E4M3_NAN - 1;
+    if (size.number >= E4M3_MAX) return sign + E4M3_NAN - 1;
     if (size.number >= 1.0F / 64)
         return sign + (int)((size.bits + (1U << (E4M3_SHIFT - 1)) - 1 + (size.bits >> E4M3_SHIFT & 1)) >> E4M3_SHIFT) -
                E4M3_REBIAS;

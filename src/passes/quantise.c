@@ -91,7 +91,7 @@ static Value *quantise_weights(Graph *graph, Value *weights, int axis, bool floa
             if (!isfinite(steps[i])) return weights;
             largest = fmaxf(largest, fabsf(steps[i]));
         }
-        scales[column] = fmaxf(largest / (float8 ? FLOAT8_MAX : INT8_MAX), FLT_MIN);
+        scales[column] = fmaxf(largest / (float8 ? E4M3_MAX : INT8_MAX), FLT_MIN);
         for (int64_t i = 0; i < depth; i++) steps[i] /= scales[column];
         for (int64_t i = 0; i < depth && float8; i++) bytes[first + (i * stride)] = (int8_t)e4m3_of(steps[i]);
         for (int64_t i = 0; i < depth && !float8; i += together)

@@ -12,8 +12,6 @@ typedef struct {
     bool float8; // an int8 with no zero point then holds the bits of an E4M3 float
 } Quantum;
 
-enum { FLOAT8_MAX = 448 };
-
 typedef VECTOR(Quantum) Quanta;
 
 // For a product with constant weights that is large enough to gain from bytes, the weights' axis of the columns.

@@ -45,7 +45,9 @@ typedef enum stoker_type {
     STOKER_BOOL = 9,
     STOKER_FLOAT16 = 10,
     STOKER_FLOAT64 = 11,
-    STOKER_UINT32 = 12
+    STOKER_UINT32 = 12,
+    STOKER_UINT64 = 13,
+    STOKER_BFLOAT16 = 16
 } stoker_type;
 
 /* NumPy's name of a type, and the bytes of one element; NULL and 0 for a number that is no stoker_type. */
@@ -125,7 +127,7 @@ typedef struct stoker_options {
     const char *const *plugins; /* the paths of shared libraries with further operators */
     size_t plugin_count;
     int force_precision; /* if not 0, even the default precision replaces that of an engine file */
-    size_t copy_files;   /* if not 0, even files above 2 GiB are read and not mapped, so they may be written over */
+    size_t copy_files;   /* ignored: a model always holds a copy of its files */
     /* "auto" (or NULL): TensorRT for its own plans, and Stoker for all else. "stoker" refuses a plan, and "tensorrt"
      * builds an ONNX file with TensorRT too. Its plugins are then TensorRT's; see docs/tensorrt.md. */
     const char *executor;
@@ -267,8 +269,8 @@ STOKER_API void *stoker_session_stream(const stoker_session *session);
 /* Puts later runs on `stream`, after the earlier ones: a CUDA stream of the model's context, with NULL for the default
  * one. */
 STOKER_API stoker_status stoker_session_set_stream(stoker_session *session, void *stream);
-/* These make later runs wait, on the GPU, for the work that is now queued on such a stream, or for a CUDA event. They
- * return at once. One thread at a time may call them, even during a run. */
+/* These make later runs wait, on the GPU, for the work that is now queued on a stream of any context, or for a CUDA
+ * event. They return at once. One thread at a time may call them, even during a run. */
 STOKER_API stoker_status stoker_session_wait(stoker_session *session, void *stream);
 STOKER_API stoker_status stoker_session_wait_event(stoker_session *session, void *event);
 /* Waits on the host for the session's own stream, and so for all that those two were given. Any thread may call it. */

@@ -19,7 +19,7 @@ from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 OPSET = 22
-TYPE_TOLERANCES = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
+TYPE_TOLERANCES = {"bfloat16": 8e-3, "float16": 4e-3, "float32": 2e-5, "float64": 1e-12}
 GPU_PRODUCT_TOLERANCES = {"exact": 0, "default": 5e-3, "fp16": 1e-2}
 
 
@@ -153,10 +153,10 @@ def assert_close(found, expected, tolerance=0.0, context=""):
     for name, array in expected.items():
         wanted, where = np.asarray(array), f"output {name} {context}"
         assert (found[name].dtype, found[name].shape) == (wanted.dtype, wanted.shape), where
-        if wanted.dtype.kind != "f":
+        if wanted.dtype.name not in TYPE_TOLERANCES:
             np.testing.assert_array_equal(found[name], wanted, err_msg=where)
             continue
-        relative = max(tolerance, TYPE_TOLERANCES[wanted.dtype.name])
-        sizes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)].astype(np.float64))
+        relative, wanted = max(tolerance, TYPE_TOLERANCES[wanted.dtype.name]), wanted.astype(np.float64)
+        sizes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)])
         typical = np.quantile(sizes, 0.8) if sizes.size else 0.1
         np.testing.assert_allclose(found[name].astype(np.float64), wanted, relative, relative * typical, err_msg=where)

@@ -8,7 +8,7 @@ import numpy as np
 import binding
 
 MODULE = binding.BUILD / "programs" / "opaque_module.so"
-REFUSES_CAPTURE, FAILS_TO_RUN, LAST_INPUT_ON_HOST, HAS_BFLOAT16 = 1, 2, 4, 8
+REFUSES_CAPTURE, FAILS_TO_RUN, LAST_INPUT_ON_HOST, HAS_FLOAT8 = 1, 2, 4, 8
 WORKSPACE_BYTES = 1000  # and the profile's number
 
 

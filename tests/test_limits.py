@@ -74,6 +74,7 @@ def test_a_model_past_a_limit_is_refused_in_little_memory(refused, message):
 
 FILES = {  # its content, and its size with the zeros that follow
     "larger than 4 GiB": ("m.onnx", b"\x08\x08", (4 << 30) + 1),
+    "not an ONNX model": ("m.onnx", b"GGUF", 40 << 30),
     "larger than 64 MiB": ("labels.txt", b"a\nb\nc\n", (64 << 20) + 1),
     "512 MiB": ("picture", decoding.GOOD, (512 << 20) + 1),
     "above the limit of 268435456 pixels": ("picture", decoding.claiming(16385, 16384), 0),

@@ -23,7 +23,8 @@ SHARDS = 28
 LEFT_OUT = re.compile(r"ai\.onnx\.ml|ai\.onnx\.preview\.training|:Random|:Bernoulli|:Multinomial")
 # What docs/limits.md and docs/operators.md rule out.
 LIMITS = {
-    r"is (uint64|bfloat16|float[468]e\w+|u?int[24])": "the type {}",
+    r"is (float[468]e\w+|u?int[24])": "the type {}",
+    r"(\w+) \(.* is uint64, which this operator": "uint64 in {}",
     r"cast to ONNX's type (\d+)": "a cast to ONNX's type {}",
     r"not supported: (BitCast|DequantizePacked|FlexAttention|ImageDecoder|TfIdfVectorizer) \([^)]*\)$": "{}",
     r"opset (\d) is": "opset {}",
@@ -65,7 +66,11 @@ def outcome(test, device):
             for found, wanted in zip(model.run(given), answers, strict=True):
                 # Its float16 answers are rounded after every step, and ours once.
                 rtol, atol = (4e-3, 4e-3) if wanted.dtype == np.float16 else (test.rtol, max(test.atol, 1e-6))
-                np.testing.assert_allclose(found, wanted, rtol, atol, strict=True)
+                assert found.dtype == wanted.dtype
+                if wanted.dtype.name == "bfloat16":
+                    np.testing.assert_allclose(np.float32(found), np.float32(wanted), 3e-2, 3e-2, strict=True)
+                else:
+                    np.testing.assert_allclose(found, wanted, rtol, atol, strict=True)
     except stoker.Error as error:
         for pattern, reason in LIMITS.items():
             if match := re.search(pattern, str(error)):

@@ -242,7 +242,7 @@ def test_a_dimension_with_no_range_costs_few_plans(own_cache):
 def test_h1_data_that_changes_before_the_build_is_not_cached_as_the_old(own_cache, tmp_path):
     source = Case("Add(x, K)", x=(300,), K=(300,))
     onnx.save(source.model(), "m.onnx", save_as_external_data=True, location="m.data")
-    with binding.Model("m.onnx", executor="tensorrt", copy_files=1) as model:
+    with binding.Model("m.onnx", executor="tensorrt") as model:
         write("m.data", bytes(1200))
         with pytest.raises(binding.Error, match="has changed since it was loaded"):
             model.run(source.inputs)
@@ -333,7 +333,7 @@ def test_without_the_module_a_plan_is_named_with_what_to_do(refused, metadata):
             "TensorRT 8.6.1, and cannot run here: Opaque 1 could not load",
         ),
         ({"layout": 2}, ["bench"], "another format. Load the ONNX file that it was built from instead, or use the rel"),
-        ({"quirks": opaque.HAS_BFLOAT16}, ["bench"], "the plan's output 'y' is bfloat16"),
+        ({"quirks": opaque.HAS_FLOAT8}, ["bench"], "the plan's output 'y' is float8"),
         ({}, ["bench", "--executor=stoker"], "the executor is stoker"),
         ({}, ["bench", "--precision=fp16"], "keeps the precision that it was built with"),
         ({}, ["bench", "--plugin=absent.so"], "could not load a plugin: ./absent.so"),

@@ -22,7 +22,8 @@ from graphs import Case, assert_close
 from test_detector import random_output
 from vision import colour_classifier, detector_giving, jpeg, pillow_pixels, plain_jpeg, scene, seeing_detector
 
-TYPES = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float16", "float32", "float64"]
+TYPES = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
+TYPES += ["bfloat16", "float16", "float32", "float64"]
 AFFINE = Case("a = Mul(x, W); Add(a, B)", x=(2, 3, 4, 5), W=(3, 4, 5), B=(5,))
 OVERLAPPING = np.float32([[[0, 0, 1, 1], [0, 0, 1, 0.9], [5, 5, 6, 6]]])
 NMS = Case("NonMaxSuppression(boxes, scores, MOST, IOU, LEAST)", boxes=OVERLAPPING, scores=[[[0.9, 0.8, 0.7]]],
@@ -72,7 +73,8 @@ def test_a_model_describes_itself(tmp_path):
 @pytest.mark.parametrize("wrap", [np.asarray, Foreign])
 def test_o1_inputs_and_outputs_keep_their_types(tmp_path, device, wrap):
     case = every_type()
-    outputs = stoker.load(saved(tmp_path, case.model()), device).run({n: wrap(a) for n, a in case.inputs.items()})
+    inputs = {name: array if name == "bfloat16" else wrap(array) for name, array in case.inputs.items()}
+    outputs = stoker.load(saved(tmp_path, case.model()), device).run(inputs)
     assert list(outputs) == [f"{name}_out" for name in case.inputs]
     for name, array in case.inputs.items():
         assert type(outputs[f"{name}_out"]) is np.ndarray

@@ -20,7 +20,7 @@ from vision import scene, seeing_detector
 pytestmark = pytest.mark.gpu
 
 X, W, B = (AFFINE.arrays[name] for name in "xWB")
-CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
+CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
     ("PyCapsule_New", ctypes.pythonapi)
 )
@@ -98,13 +98,14 @@ def test_o1_gpu_tensors_keep_their_types(tmp_path, on_gpu):
         tensor = outputs[f"{name}_out"]
         assert (tensor.shape, tensor.dtype, tensor.device) == (array.T.shape, array.dtype, "cuda:0")
         np.testing.assert_array_equal(tensor.numpy(), array.T, strict=True)
-        np.testing.assert_array_equal(np.from_dlpack(tensor, device="cpu"), array.T, strict=True)
+        if name != "bfloat16":  # which NumPy's DLPack lacks
+            np.testing.assert_array_equal(np.from_dlpack(tensor, device="cpu"), array.T, strict=True)
         capsule = tensor.__dlpack__()
         lent = DLTensor.from_address(capsule_pointer(capsule, b"dltensor"))
         assert (lent.code, lent.bits, tuple(lent.device)) == (CODES[array.dtype.kind], 8 * array.itemsize, (2, 0))
         assert lent.strides[: lent.ndim] == [2, 1][: array.ndim]
     with pytest.raises(stoker.Error, match="'scalar' is of no known type"):
-        model.run(case.inputs | {"scalar": on_gpu(np.uint64(1))})
+        model.run(case.inputs | {"scalar": on_gpu(np.complex64(1))})
 
 
 def test_a_frame_on_the_gpu_is_read_with_its_pitch_and_its_producer_is_given_the_stream(tmp_path, on_gpu):
@@ -244,6 +245,41 @@ def test_a_lent_output_is_freed_only_after_its_consumer(tmp_path, on_gpu):
     calls = [call for call in calls if call[0] in ("cuStreamWaitEvent", "cuStreamSynchronize")]
     freed_after = [name for (name, live), (_, later) in itertools.pairwise(calls) if later < live]
     assert set(freed_after) == ({"cuStreamSynchronize"} if binding.EMULATED else set())
+
+
+def test_a_lent_output_waits_for_a_consumer_in_another_context(affine, on_gpu):
+    inputs = {"x": on_gpu(X)}
+    with driver.new_context() as other, driver.new_stream() as stream:
+        tensor = affine.run(inputs)["y"]
+        lent, capsule = address(tensor), tensor.__dlpack__(stream=stream.value)
+        waits = emulator_count("stream_waits")
+        del tensor, capsule
+        assert emulator_count("stream_waits") == waits + binding.EMULATED
+        assert driver.current_context() == other.value
+    assert address(affine.run(inputs)["y"]) == lent
+
+
+def test_an_output_that_is_dropped_inside_a_capture_stays_for_the_graph(affine, on_gpu):
+    inputs = {"x": on_gpu(X)}
+    tensor = affine.run(inputs)["y"]
+    with driver.primary_context(), driver.new_stream() as stream:
+        lent, capsule = address(tensor), tensor.__dlpack__(stream=stream.value)
+        live = emulator_count("live_allocations")
+        driver.call("cuStreamBeginCapture_v2", stream, 0)
+        del tensor, capsule
+        driver.call("cuStreamEndCapture", stream, ctypes.byref(graph := ctypes.c_void_p()))
+        driver.call("cuGraphDestroy", graph)
+    assert emulator_count("live_allocations") == live
+    assert address(affine.run(inputs)["y"]) != lent
+
+
+def test_a_consumer_on_its_threads_default_stream_is_waited_for(affine, on_gpu):
+    """DLPack's stream 2 would mean another stream to a thread that drops the tensor."""
+    capsules = [affine.run({"x": on_gpu(X)})["y"].__dlpack__(stream=2)]
+    waits = emulator_count("stream_waits")
+    (thread := threading.Thread(target=capsules.clear)).start()
+    thread.join()
+    assert (capsules, emulator_count("stream_waits")) == ([], waits + binding.EMULATED)
 
 
 @pytest.fixture

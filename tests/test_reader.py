@@ -149,7 +149,9 @@ def test_an_external_tensor_may_be_above_2_gb(tmp_path):
         file.seek((rows - 1) * last.nbytes)
         file.write(last.tobytes())
     (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
-    assert_close(binding.run(tmp_path / "m.onnx", {"i": np.int64([rows - 1])}), {"y": last[None]})
+    with binding.Model(tmp_path / "m.onnx") as loaded:
+        (tmp_path / "table.bin").write_bytes(b"")
+        assert_close(loaded.run({"i": np.int64([rows - 1])}), {"y": last[None]})
 
 
 def test_a_model_in_a_download_cache_of_links_is_read(external, tmp_path):

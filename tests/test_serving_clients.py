@@ -9,6 +9,7 @@ import queue
 import socket
 
 import grpc
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -23,7 +24,8 @@ import serving
 import vision
 from serving import ONES, Server, parse_model
 
-TYPES = ["bool", "uint8", "uint16", "uint32", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
+TYPES = ["bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64"]
+TYPES += ["bfloat16", "float16", "float32", "float64"]
 MODULES = {
     m.__name__.removeprefix("tritonclient."): m
     for m in (tritonclient.http, tritonclient.http.aio, tritonclient.grpc, tritonclient.grpc.aio)
@@ -47,9 +49,9 @@ def reverser():
 def extremes(name):
     if name == "bool":
         return np.array([[True, False, False], [True, True, False]])
-    if name[0] != "f":
+    if "int" in name:
         return np.array([[np.iinfo(name).min, np.iinfo(name).max, 0], [1, 2, np.iinfo(name).max - 1]], name)
-    limits = np.finfo(name)
+    limits = ml_dtypes.finfo(name)
     return np.array([[limits.min, limits.smallest_subnormal, -0.0, 1 / 3], [np.nan, np.inf, -np.inf, limits.max]], name)
 
 
@@ -93,7 +95,8 @@ class Client:
     def tensors(self, binary=True, **arrays):
         made = [self.module.InferInput(name, list(a.shape), np_to_triton_dtype(a.dtype)) for name, a in arrays.items()]
         for tensor, array in zip(made, arrays.values(), strict=True):
-            tensor.set_data_from_numpy(array, **({} if self.is_grpc else {"binary_data": binary}))
+            as_bytes = binary or array.dtype == "bfloat16"  # which the client does not put in JSON
+            tensor.set_data_from_numpy(array, **({} if self.is_grpc else {"binary_data": as_bytes}))
         return made
 
     def wanted(self, *names, binary=True):
@@ -117,7 +120,7 @@ def client(request, server):
 @pytest.mark.parametrize("binary", [True, False])
 def test_every_type_keeps_every_bit(client, binary):
     arrays = {f"x_{name}": np.resize(extremes(name), (2, 4)) for name in TYPES}
-    outputs = client.wanted(*(f"y_{name}" for name in reversed(TYPES)), binary=binary)
+    outputs = [client.wanted(f"y_{name}", binary=binary or name == "bfloat16")[0] for name in reversed(TYPES)]
     result = client.infer("reverse", client.tensors(binary, **arrays), outputs=outputs)
     for name in TYPES:
         found, expected = result.as_numpy(f"y_{name}"), arrays[f"x_{name}"][:, ::-1]
@@ -157,7 +160,7 @@ def test_errors_name_their_cause_and_harm_nothing(client):
     client.assert_refused(invalid, "no input 'z'", "add", client.tensors(z=ONES))
     client.assert_refused(invalid, "'x' is missing", "add", [])
     client.assert_refused(invalid, "is float64", "add", client.tensors(x=np.ones((1, 4))))
-    client.assert_refused(invalid, "'UINT64'", "add", client.tensors(x=np.ones((1, 4), np.uint64)))
+    client.assert_refused(invalid, "is uint64", "add", client.tensors(x=np.ones((1, 4), np.uint64)))
     client.assert_refused(invalid, "axis 1 must be 4", "add", client.tensors(x=ONES[:, :3]))
     client.assert_refused(invalid, "no output 'z'; it has 'y'", "add", good, outputs=client.wanted("z"))
     client.assert_refused(invalid, "twice", "add", good, outputs=client.wanted("y", "y"))
@@ -178,7 +181,7 @@ def test_the_classification_extension_ranks_each_row_in_its_own_type(client):
         found = client.infer("reverse", client.tensors(**arrays), outputs=wanted).as_numpy(f"y_{name}")
         for texts, row in zip(found.tolist(), arrays[f"x_{name}"][:, ::-1].tolist(), strict=True):
             order = sorted(range(4), key=lambda i, row=row: (1, 0) if np.isnan(row[i]) else (0, -row[i]))
-            assert texts == [f"{row[i]:{'f' if name[0] == 'f' else 'd'}}:{i}".encode() for i in order[:count]]
+            assert texts == [f"{row[i]:{'f' if 'float' in name else 'd'}}:{i}".encode() for i in order[:count]]
 
 
 def test_classes_have_the_models_own_labels_and_pictures_have_theirs_already(client):
@@ -340,15 +343,15 @@ def test_grpcs_messages_stay_text_when_they_are_cut(server, caplog):
 
 
 def test_grpc_takes_typed_contents(server):
-    fields = {"bool": "bool", "int64": "int64", "float32": "fp32", "float64": "fp64"}
+    fields = {"bool": "bool", "int64": "int64", "uint64": "uint64", "float32": "fp32", "float64": "fp64"}
     request = serving.grpc_request("reverse")
     arrays = {name: np.resize(extremes(name), (2, 4)) for name in TYPES}
     for name, array in arrays.items():
         tensor = request.inputs.add(name=f"x_{name}", datatype=np_to_triton_dtype(array.dtype), shape=array.shape)
         getattr(tensor.contents, f"{fields.get(name, 'uint' if name[0] == 'u' else 'int')}_contents").extend(
-            [] if name == "float16" else array.ravel().tolist()
+            [] if "float16" in name else array.ravel().tolist()
         )
-    with pytest.raises(grpc.RpcError, match="'x_float16' is FP16"):
+    with pytest.raises(grpc.RpcError, match="'x_bfloat16' is BF16"):
         server.stub.ModelInfer(request)
     for name, model, shape in (("float32", "add", (2, 4)), ("int64", "table", (8,))):
         tensor = request.inputs[TYPES.index(name)]
@@ -368,6 +371,10 @@ def test_grpc_takes_typed_contents(server):
         ("FP32", "[1, 2, 3]", "has 3 elements, but its shape needs 4"),
         ("FP32", '[1, 2, "3", 4]', "element 2 of input 'x' is no FP32"),
         ("FP32", "[1, null, 3, 4]", "element 1"),
+        ("UINT64", "[1, -1, 3, 4]", "element 1 of input 'x' is no UINT64"),
+        ("UINT64", "[18446744073709551615, 18446744073709551616, 3, 4]", "element 1 of input 'x' is no UINT64"),
+        ("BF16", "[3e38, 4e38, 3, 4]", "element 1 of input 'x' is no BF16"),
+        ("COMPLEX64", "[1, 2, 3, 4]", "the datatype 'COMPLEX64', which is not supported"),
         ("FP32", "[1e39, 2, 3, 4]", "element 0"),
         ("FP16", "[1, 2, 3, 70000]", "element 3"),
         ("INT8", "[1, 2, 3, 128]", "128, which does not fit INT8"),

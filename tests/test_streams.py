@@ -180,9 +180,9 @@ def test_j1_a_context_of_the_callers_changes_nothing_and_is_left_current(executo
             with driver.Memory(X) as x, driver.Memory(0 * X) as y, driver.new_stream() as stream:
                 session.call("run", driver.on_gpu(x=x), 1, driver.on_gpu(y=y), 1)
                 check(y.read(), net(X))
-                for name in ("set_stream", "wait"):
-                    with pytest.raises(binding.Error, match="belongs to another CUDA context"):
-                        session.call(name, stream)
+                with pytest.raises(binding.Error, match="belongs to another CUDA context"):
+                    session.call("set_stream", stream)
+                session.call("wait", stream)
         assert driver.current_context() == other.value
     assert driver.current_context() == before
 

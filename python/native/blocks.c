@@ -29,12 +29,10 @@ static void give_back(PyObject *capsule) {
     if (block->captured) {
         block->next = session->captured;
         session->captured = block;
-    } else if (block->reusable) {
+    } else {
         block->next = session->idle;
         session->idle = block;
         blocks_trim(session, IDLE_PER_OUTPUT * session->output_count);
-    } else {
-        blocks_free(block);
     }
     Py_DECREF(owner);
 }
@@ -61,7 +59,7 @@ static Block *allocate(Session *session, size_t bytes) {
     if (!succeeded(status)) return nullptr;
     Block *block = PyMem_Malloc(sizeof *block);
     if (block) {
-        *block = (Block){{.data = data, .bytes = bytes}, session, .reusable = true};
+        *block = (Block){{.data = data, .bytes = bytes}, session};
     } else {
         stoker_gpu_free(session->model, data);
         PyErr_NoMemory();
@@ -85,7 +83,7 @@ void block_wait(Block *block, void *stream) {
     if (block->album)
         (void)stoker_album_wait(block->album, stream);
     else if (stoker_session_wait(block->session->session, stream) != STOKER_OK)
-        block->reusable = false;
+        block->captured = true; // the stream is being captured, or nothing is known of its work
 }
 
 PyObject *block_download(const Block *block) {

@@ -9,9 +9,11 @@ static const char LEGACY[] = "dltensor", VERSIONED[] = "dltensor_versioned";
 
 static DLDataType dlpack_type(stoker_type type) {
     static const uint8_t codes[TYPE_LIMIT] = {
-        [STOKER_FLOAT16] = DL_FLOAT, [STOKER_FLOAT32] = DL_FLOAT, [STOKER_FLOAT64] = DL_FLOAT, [STOKER_INT8] = DL_INT,
-        [STOKER_INT16] = DL_INT,     [STOKER_INT32] = DL_INT,     [STOKER_INT64] = DL_INT,     [STOKER_UINT8] = DL_UINT,
-        [STOKER_UINT16] = DL_UINT,   [STOKER_UINT32] = DL_UINT,   [STOKER_BOOL] = DL_BOOL};
+        [STOKER_FLOAT16] = DL_FLOAT,  [STOKER_FLOAT32] = DL_FLOAT, [STOKER_FLOAT64] = DL_FLOAT,
+        [STOKER_INT8] = DL_INT,       [STOKER_INT16] = DL_INT,     [STOKER_INT32] = DL_INT,
+        [STOKER_INT64] = DL_INT,      [STOKER_UINT8] = DL_UINT,    [STOKER_UINT16] = DL_UINT,
+        [STOKER_UINT32] = DL_UINT,    [STOKER_UINT64] = DL_UINT,   [STOKER_BOOL] = DL_BOOL,
+        [STOKER_BFLOAT16] = DL_BFLOAT};
     return (DLDataType){codes[type], (uint8_t)(8 * stoker_type_size(type)), 1};
 }
 

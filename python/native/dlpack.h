@@ -4,8 +4,8 @@
 #include <stdint.h>
 
 enum { DL_MAJOR = 1, DL_MINOR = 0 };
-enum { DL_CUDA = 2 };                                        // a device type
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BOOL = 6 }; // type codes
+enum { DL_CUDA = 2 };                                                       // a device type
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_BOOL = 6 }; // type codes
 
 typedef struct {
     uint8_t code, bits;

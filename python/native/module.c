@@ -77,7 +77,9 @@ static PyObject *import_from(const char *module_name, const char *name) {
 
 // Fills `dtypes`, and gives them as a tuple with None for the numbers that are no type.
 static PyObject *make_dtypes(void) {
-    PyObject *dtype = import_from("numpy", "dtype");
+    PyObject *extension = PyImport_ImportModule("ml_dtypes"); // which gives NumPy its bfloat16
+    PyObject *dtype = extension ? import_from("numpy", "dtype") : nullptr;
+    Py_XDECREF(extension);
     PyObject *tuple = dtype ? PyTuple_New(TYPE_LIMIT) : nullptr;
     for (int type = 0; tuple && type < TYPE_LIMIT; type++) {
         const char *name = stoker_type_name((stoker_type)type);

@@ -19,7 +19,7 @@
 #define BLOCK_CAPSULE "stoker.block"
 #define VISION_CAPSULE "stoker.vision"
 
-enum { TYPE_LIMIT = STOKER_UINT32 + 1 };
+enum { TYPE_LIMIT = STOKER_BFLOAT16 + 1 };
 
 #define WITHOUT_GIL(...)                                                                                               \
     do {                                                                                                               \
@@ -68,7 +68,7 @@ typedef struct {
     bool subset;         // the session was last set to some of them
     void *stream;        // and to this stream
     Block *idle;         // the latest used first
-    Block *captured;     // a graph of the user's may write these for as long as the session lives
+    Block *captured;     // a graph of the user's may use these for as long as the session lives
 } Session;
 
 // GPU memory for one output. A block in use keeps its session alive, and then goes back to that session's idle ones.
@@ -77,7 +77,7 @@ struct Block {
     stoker_tensor tensor;
     Session *session;
     PyObject *owner; // the session's or the album's capsule, while the block is in use
-    bool reusable, captured;
+    bool captured;
     Block *next;
     stoker_album *album;
     size_t index; // in the album

@@ -95,10 +95,32 @@ def on_gpu(tensor: Any, ordinal: int, stream: int) -> tuple[object, int | None] 
     return borrow(tensor, stream), stream
 
 
+class Borrowed:
+    """A DLPack tensor on the host as plain bytes of its elements' size, for a type that NumPy cannot borrow."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.capsule = tensor.__dlpack__()
+        address, number, shape, strides = _native.layout(self.capsule)
+        self.dtype = _native.DTYPES[number]
+        if self.dtype is None:
+            raise BufferError("it is of no type that a model can take")
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, False),
+            "typestr": f"|V{self.dtype.itemsize}",
+            "shape": shape,
+            "strides": strides and tuple(stride * self.dtype.itemsize for stride in strides),
+        }
+
+
 def on_host(title: str, tensor: Any, ordinal: int) -> NDArray[Any]:
     kind, own = tensor.__dlpack_device__()
     if kind in (CPU, CUDA_HOST):
-        return np.from_dlpack(tensor)
+        try:
+            return np.from_dlpack(tensor)
+        except (BufferError, RuntimeError):  # NumPy knows no bfloat16
+            borrowed = Borrowed(tensor)
+            return np.asarray(borrowed).view(borrowed.dtype)
     if kind not in (CUDA, CUDA_MANAGED):
         raise Error(f"{title} is on DLPack's device type {int(kind)}; expected the CPU or CUDA", "unsupported")
     raise Error(f"{title} is on cuda:{own}, but the model runs on {'cpu' if ordinal < 0 else f'cuda:{ordinal}'}")

@@ -5,12 +5,10 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
-#include <sanitizer/asan_interface.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,8 +16,6 @@
 
 // A part is large enough that threads seldom fault on the same huge page.
 enum { PART_BYTES = 8 << 20, CUT_SHORT = -1 };
-// ONNX files end here. Larger weights may not fit in memory, and are worth sharing between processes.
-static constexpr size_t MOST_COPIED_BYTES = (size_t)2 << 30U;
 
 static Status failed(const char *action, const char *path, int error) {
     return FAIL(STOKER_IO, "cannot %s '%s': %s", action, path, strerrordesc_np(error));
@@ -58,7 +54,9 @@ static Status changed(const Source *source) {
 static void read_part(void *context, size_t part, int) {
     Source *source = context;
     const int64_t end = min64((int64_t)(part + 1) * PART_BYTES, (int64_t)source->size);
-    for (int64_t at = (int64_t)part * PART_BYTES; at < end && !source->error;) {
+    // A hole costs neither time nor memory, since the copy starts as zeros.
+    const int64_t first = (int64_t)part * PART_BYTES, data = part ? lseek(source->descriptor, first, SEEK_DATA) : 0;
+    for (int64_t at = max64(first, data); at < end && !source->error;) {
         const ssize_t got = pread(source->descriptor, source->copy + at, (size_t)(end - at), at);
         if (got > 0)
             at += got;
@@ -86,25 +84,6 @@ Status file_read(Pool *pool, const char *path, size_t most, Bytes *bytes) {
     return status;
 }
 
-// The rest of a mapping's last page is readable, so AddressSanitizer must be told that it is not the file's.
-static inline size_t page_rest(size_t size) { return -size % (size_t)getpagesize(); }
-
-static void unmap(void *resource) {
-    const Bytes *mapping = resource;
-    ASAN_UNPOISON_MEMORY_REGION(mapping->at + mapping->size, page_rest(mapping->size));
-    (void)munmap((void *)mapping->at, mapping->size);
-}
-
-static Status map_source(Pool *pool, const Source *source, Bytes *bytes) {
-    Bytes *mapping = NEW(pool, Bytes);
-    *mapping = (Bytes){mmap(nullptr, source->size, PROT_READ, MAP_PRIVATE, source->descriptor, 0), source->size};
-    if (mapping->at == MAP_FAILED) return failed("map", source->path, errno);
-    ASAN_POISON_MEMORY_REGION(mapping->at + mapping->size, page_rest(mapping->size));
-    pool_defer(pool, unmap, mapping);
-    *bytes = *mapping;
-    return STOKER_OK;
-}
-
 // Weights have no checksum, so a mixture of two versions of a file would pass for a model.
 static Status check_unchanged(const Source *source) {
     struct stat now;
@@ -113,13 +92,20 @@ static Status check_unchanged(const Source *source) {
     return now.st_mtim.tv_sec == then.tv_sec && now.st_mtim.tv_nsec == then.tv_nsec ? STOKER_OK : changed(source);
 }
 
-Status file_take(Pool *pool, Workers *workers, const char *path, bool never_mapped, Bytes *bytes) {
+static Status ask(Admit *admit, const Source *source) {
+    unsigned char start[ADMISSION_BYTES];
+    const ssize_t got = TEMP_FAILURE_RETRY(pread(source->descriptor, start, sizeof start, 0));
+    if (got < 0) return failed("read", source->path, errno);
+    const Status status = admit((Bytes){start, (size_t)got}, source->size);
+    return status ? FAIL(status, "%s: %s", source->path, stoker_last_error()) : STOKER_OK;
+}
+
+Status file_take(Pool *pool, Workers *workers, const char *path, Admit *admit, Bytes *bytes) {
     Pool *scratch = pool_child(pool);
     Source *source;
     Status status = open_source(scratch, path, &source);
-    if (!status)
-        status = never_mapped || source->size <= MOST_COPIED_BYTES ? read_source(pool, workers, source, bytes)
-                                                                   : map_source(pool, source, bytes);
+    if (!status && admit) status = ask(admit, source);
+    if (!status) status = read_source(pool, workers, source, bytes);
     if (!status) status = check_unchanged(source);
     pool_destroy(scratch);
     return status;

@@ -10,9 +10,14 @@ typedef struct {
 
 // Reads a regular file into the pool, or refuses one of more than `most` bytes.
 Status file_read(Pool *pool, const char *path, size_t most, Bytes *bytes);
-// Reads a file of a model's, with a team that may be null. One above 2 GiB is mapped until `pool` is destroyed, unless
-// `never_mapped`; writing over such a file changes the bytes, or makes their reader crash.
-Status file_take(Pool *pool, Workers *workers, const char *path, bool never_mapped, Bytes *bytes);
+
+// Judges a file by its size and its first ADMISSION_BYTES, or all that it has.
+enum { ADMISSION_BYTES = 8 };
+typedef Status Admit(Bytes start, size_t size);
+
+// Reads a file of a model's, unless `admit` refuses it. That and the team may be null. A mapping would change, or
+// crash its reader, when someone wrote over the file.
+Status file_take(Pool *pool, Workers *workers, const char *path, Admit *admit, Bytes *bytes);
 
 // Writes beside `path` and renames, so that a reader sees the old file or the new one, never a part.
 Status file_replace(const char *path, const void *data, size_t size);

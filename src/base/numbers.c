@@ -25,6 +25,8 @@ static const TypeRow types[] = {
     [STOKER_FLOAT16] = {"float16", 2},
     [STOKER_FLOAT64] = {"float64", 8},
     [STOKER_UINT32] = {"uint32", 4, 0, UINT32_MAX},
+    [STOKER_UINT64] = {"uint64", 8, INT64_MIN, INT64_MAX},
+    [STOKER_BFLOAT16] = {"bfloat16", 2},
 };
 
 static const TypeRow *row(Type type) { return &types[(size_t)type < COUNT_OF(types) ? type : STOKER_NO_TYPE]; }
@@ -50,7 +52,9 @@ double element_real(Type type, const void *data, int64_t index) {
     switch (type) {
     case STOKER_FLOAT32: return READ(float);
     case STOKER_FLOAT16: return (double)READ(_Float16);
+    case STOKER_BFLOAT16: return float_of_bfloat16(READ(uint16_t));
     case STOKER_FLOAT64: return READ(double);
+    case STOKER_UINT64: return (double)READ(uint64_t);
     default: return (double)element_integer(type, data, index);
     }
 }
@@ -63,9 +67,26 @@ int64_t element_integer(Type type, const void *data, int64_t index) {
     case STOKER_INT16: return READ(int16_t);
     case STOKER_INT32: return READ(int32_t);
     case STOKER_UINT32: return READ(uint32_t);
-    case STOKER_INT64: return READ(int64_t);
+    case STOKER_INT64:
+    case STOKER_UINT64: return READ(int64_t);
     case STOKER_BOOL: return READ(uint8_t) != 0;
     default: return type_is_real(type) ? real_to_integer(element_real(type, data, index)) : 0;
+    }
+}
+
+long double element_exact(Type type, const void *data, int64_t index) {
+    if (type_is_real(type)) return element_real(type, data, index);
+    return type == STOKER_UINT64 ? (long double)READ(uint64_t) : (long double)element_integer(type, data, index);
+}
+
+#define WRITE(T, x) memcpy((char *)data + (index * (int64_t)sizeof(T)), &(T){(T)(x)}, sizeof(T))
+
+void element_set_real(Type type, void *data, int64_t index, double value) {
+    switch (type) {
+    case STOKER_FLOAT32: WRITE(float, value); break;
+    case STOKER_FLOAT16: WRITE(_Float16, value); break;
+    case STOKER_BFLOAT16: WRITE(uint16_t, bfloat16_of((float)value)); break;
+    default: WRITE(double, value);
     }
 }
 
@@ -85,8 +106,5 @@ void floats_to_halves(int64_t count, void *out, const void *from) {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("f16c")) done = halve_vectors(count, out, from);
 #endif
-    for (; done < count; done++) {
-        const _Float16 half = (_Float16)element_real(STOKER_FLOAT32, from, done);
-        memcpy((char *)out + (2 * done), &half, sizeof half);
-    }
+    for (; done < count; done++) element_set_real(STOKER_FLOAT16, out, done, element_real(STOKER_FLOAT32, from, done));
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/numbers.h"
 #include "npy.h"
 
 CliOption job_input_option(Job *job) {
@@ -165,7 +166,7 @@ int job_try_inputs(Job *job, stoker_status (*attempt)(Job *job, void *context), 
     bool changed = false;
     for (size_t i = job->given_count; status == STOKER_INVALID && i < job->input_count; i++) {
         const stoker_tensor *input = &job->inputs[i];
-        if (input->type == STOKER_FLOAT16 || input->type == STOKER_FLOAT32 || input->type == STOKER_FLOAT64) continue;
+        if (type_is_real(input->type)) continue;
         memset(input->data, 0, input->bytes);
         changed = true;
     }

@@ -13,11 +13,12 @@
 static const char magic[] = "\x93NUMPY";
 enum { MAGIC_BYTES = sizeof magic - 1, MAX_HEADER_BYTES = 16384, WRITTEN_HEADER_BYTES = 256 };
 
-// NumPy's codes, without their byte order.
+// NumPy's codes, without their byte order. It saves the bfloat16 of ml_dtypes as two plain bytes.
 static const char *const codes[] = {
-    [STOKER_FLOAT16] = "f2", [STOKER_FLOAT32] = "f4", [STOKER_FLOAT64] = "f8", [STOKER_BOOL] = "b1",
-    [STOKER_INT8] = "i1",    [STOKER_INT16] = "i2",   [STOKER_INT32] = "i4",   [STOKER_INT64] = "i8",
-    [STOKER_UINT8] = "u1",   [STOKER_UINT16] = "u2",  [STOKER_UINT32] = "u4",
+    [STOKER_FLOAT16] = "f2",  [STOKER_FLOAT32] = "f4", [STOKER_FLOAT64] = "f8", [STOKER_BOOL] = "b1",
+    [STOKER_INT8] = "i1",     [STOKER_INT16] = "i2",   [STOKER_INT32] = "i4",   [STOKER_INT64] = "i8",
+    [STOKER_UINT8] = "u1",    [STOKER_UINT16] = "u2",  [STOKER_UINT32] = "u4",  [STOKER_UINT64] = "u8",
+    [STOKER_BFLOAT16] = "V2",
 };
 
 typedef struct {

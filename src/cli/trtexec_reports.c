@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/numbers.h"
 #include "npy.h"
 #include "profile.h"
 #include "trtexec.h"
@@ -102,29 +103,17 @@ static void print_real(FILE *file, double value, int digits) {
         (void)fputs(isnan(value) ? "NaN" : value < 0 ? "-Infinity" : "Infinity", file);
 }
 
-static int64_t integer_at(const stoker_tensor *tensor, size_t i) {
-    switch (tensor->type) {
-    case STOKER_INT8: return ((const int8_t *)tensor->data)[i];
-    case STOKER_INT16: return ((const int16_t *)tensor->data)[i];
-    case STOKER_UINT16: return ((const uint16_t *)tensor->data)[i];
-    case STOKER_INT32: return ((const int32_t *)tensor->data)[i];
-    case STOKER_UINT32: return ((const uint32_t *)tensor->data)[i];
-    case STOKER_INT64: return ((const int64_t *)tensor->data)[i];
-    default: return ((const uint8_t *)tensor->data)[i];
-    }
-}
-
 // With the digits that give each value back.
 static void print_values(FILE *file, const stoker_tensor *tensor, const char *separator) {
-    const size_t count = tensor_bytes(tensor) / stoker_type_size(tensor->type);
+    const stoker_type type = tensor->type;
+    const size_t count = tensor_bytes(tensor) / stoker_type_size(type);
+    const int digits = type_is_half(type) ? 5 : type == STOKER_FLOAT32 ? 9 : 17;
     for (size_t i = 0; i < count; i++) {
         if (i) (void)fputs(separator, file);
-        switch (tensor->type) {
-        case STOKER_FLOAT16: print_real(file, (double)((const _Float16 *)tensor->data)[i], 5); break;
-        case STOKER_FLOAT32: print_real(file, ((const float *)tensor->data)[i], 9); break;
-        case STOKER_FLOAT64: print_real(file, ((const double *)tensor->data)[i], 17); break;
-        default: (void)fprintf(file, "%" PRId64, integer_at(tensor, i));
-        }
+        if (type_is_real(type))
+            print_real(file, element_real(type, tensor->data, (int64_t)i), digits);
+        else
+            (void)fprintf(file, "%.0Lf", element_exact(type, tensor->data, (int64_t)i));
     }
 }
 

@@ -7,6 +7,7 @@
 LOOSE(Float, float);
 LOOSE(Double, double);
 LOOSE(Integer, long long);
+LOOSE(Bits, uint16_t);
 
 #define EACH INDEPENDENT for (int64_t i = 0; i < count; i++)
 
@@ -147,6 +148,7 @@ VECTORISED void array_pack(Type type, int64_t count, void *out, const void *from
     switch (type) {
         NARROW_TYPES(PACK)
     case STOKER_FLOAT16: floats_to_halves(count, out, from); break;
+    case STOKER_BFLOAT16: CONVERT(uint16_t, Float, bfloat16_of); break;
     default: CONVERT(uint8_t, Integer, (bool));
     }
 }
@@ -162,6 +164,7 @@ VECTORISED void array_unpack(Type type, int64_t count, void *out, const void *fr
     switch (type) {
         NARROW_TYPES(UNPACK)
         UNPACK(STOKER_FLOAT16, _Float16, Float)
+    case STOKER_BFLOAT16: CONVERT(Float, Bits, float_of_bfloat16); break;
     default: CONVERT(Integer, uint8_t, (bool));
     }
 }

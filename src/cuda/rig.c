@@ -21,13 +21,10 @@ enum {
 static void *make_pattern(Pool *pool, Type type) {
     char *pattern = pool_allocate(pool, PATTERN_ELEMENTS, stoker_type_size(type));
     for (size_t i = 0; i < PATTERN_ELEMENTS; i++) {
-        const double real = 0.25 + (fmod((double)(i + 1) * M_SQRT2, 1) / 2);
-        switch (type) {
-        case STOKER_FLOAT16: ((_Float16 *)pattern)[i] = (_Float16)real; break;
-        case STOKER_FLOAT32: ((float *)pattern)[i] = (float)real; break;
-        case STOKER_FLOAT64: ((double *)pattern)[i] = real; break;
-        default: pattern[i * stoker_type_size(type)] = 1;
-        }
+        if (type_is_real(type))
+            element_set_real(type, pattern, (int64_t)i, 0.25 + (fmod((double)(i + 1) * M_SQRT2, 1) / 2));
+        else
+            pattern[i * stoker_type_size(type)] = 1;
     }
     return pattern;
 }

@@ -78,13 +78,30 @@ Status stream_is_capturing(Stream *stream, bool *capturing) {
     return IN_CONTEXT(((CudaStream *)stream)->card, is_capturing(stream->current, capturing));
 }
 
+static Status record_anew(CUstream other, CUevent *event) {
+    TRY(CU(cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
+    return CU(cuEventRecord, *event, other);
+}
+
+// An event is recorded in its own context, and can be awaited in any.
+static Status follow_foreign(const CudaStream *stream, CUstream other, CUcontext context) {
+    Card foreign = {.context = context};
+    CUevent event = nullptr;
+    Status status = IN_CONTEXT(&foreign, record_anew(other, &event));
+    if (!status) status = CU(cuStreamWaitEvent, stream->own, event, 0);
+    if (event) (void)driver.cuEventDestroy(event);
+    return status;
+}
+
 // One event serves every call: a wait is for what the event held then, whatever is recorded later.
 static Status follow_stream(CudaStream *stream, CUstream other) {
-    TRY(check_context(stream->card, other));
+    CUcontext context;
+    TRY(CU(cuStreamGetCtx, other, &context));
     bool capturing;
     TRY(is_capturing(other, &capturing));
     // Waiting would draw our own stream into the capture.
     if (capturing) return FAIL(STOKER_INVALID, "the stream is being captured: run on it, and do not wait for it");
+    if (context != stream->card->context) return follow_foreign(stream, other, context);
     pthread_mutex_lock(&stream->lock);
     Status status = CU(cuEventRecord, stream->awaited, other);
     if (!status) status = CU(cuStreamWaitEvent, stream->own, stream->awaited, 0);

@@ -26,11 +26,12 @@ typedef struct {
     const char *path;
     Bytes bytes;
     int threads;
-    bool never_mapped; // as for file_take(), and its external data too
 } ModelFile;
 
-// The bytes stay while `pool` lives. Of the options it takes `threads` and `copy_files`.
-Status model_file_take(Pool *pool, const char *path, const stoker_options *options, ModelFile *file);
+// Refuses a file that is too large to be ONNX, unless it is an engine file.
+Admit engine_admit;
+// The bytes stay while `pool` lives.
+Status model_file_take(Pool *pool, const char *path, int threads, Admit *admit, ModelFile *file);
 
 // Reads an engine file or an ONNX file. The results point into its bytes.
 Status engine_read(Pool *pool, const ModelFile *file, Engine *engine, Graph **graph);

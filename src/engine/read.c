@@ -126,18 +126,20 @@ static bool is_engine(Bytes file) {
     return file.size && memcmp(file.at, ENGINE_MAGIC, (size_t)min64((int64_t)file.size, sizeof ENGINE_MAGIC - 1)) == 0;
 }
 
-Status model_file_take(Pool *pool, const char *path, const stoker_options *options, ModelFile *file) {
-    *file = (ModelFile){path, .threads = options->threads, .never_mapped = options->copy_files};
+Status engine_admit(Bytes start, size_t size) { return is_engine(start) ? STOKER_OK : onnx_admit(start, size); }
+
+Status model_file_take(Pool *pool, const char *path, int threads, Admit *admit, ModelFile *file) {
+    *file = (ModelFile){path, .threads = threads};
     Pool *scratch = pool_child(pool);
     Workers *workers;
     TRY(workers_create(scratch, file->threads, &workers));
-    const Status status = file_take(pool, workers, path, file->never_mapped, &file->bytes);
+    const Status status = file_take(pool, workers, path, admit, &file->bytes);
     pool_destroy(scratch);
     return status;
 }
 
 Status engine_read(Pool *pool, const ModelFile *file, Engine *engine, Graph **graph) {
-    *engine = (Engine){.onnx = {file->bytes, file->path, file->never_mapped}};
+    *engine = (Engine){.onnx = {file->bytes, file->path}};
     Pool *scratch = pool_child(pool);
     Workers *workers;
     TRY(workers_create(scratch, file->threads, &workers));

@@ -382,16 +382,26 @@ Ex ex_convert(Ex a, Kind kind) {
     return ex_constant(a->owner, kind, kind == FLOAT ? (double)(float)a->integer : (double)a->integer);
 }
 
+static Ex real_to_uint64(Ex a) {
+    const Ex sign = ex_like(a, 0x1p63);
+    return ex_select(ex_less(a, sign), ex_convert(a, INTEGER),
+                     ex_select(ex_is_nan(a), ex_integer(a->owner, 0),
+                               ex_or(ex_convert(ex_sub(a, sign), INTEGER), ex_integer(a->owner, INT64_MIN))));
+}
+
 Ex ex_cast(Ex a, Type type) {
     if (type == STOKER_BOOL) return a->kind == INTEGER && is_condition(a) ? a : ex_not(ex_not(a));
+    if (type == STOKER_UINT64 && a->kind != INTEGER) return real_to_uint64(a);
     a = ex_convert(a, kind_of(type));
     if (a->kind == INTEGER) {
         if (a->low >= type_min(type) && a->high <= type_max(type)) return a;
         if (ex_known(a, nullptr)) return ex_integer(a->owner, element_integer(type, &a->integer, 0)); // little-endian
-    } else if (type != STOKER_FLOAT16) {
+    } else if (!type_is_half(type)) {
         return a;
     } else if (a->op == EX_CONSTANT) {
-        return ex_like(a, (double)(_Float16)a->real);
+        uint16_t bits = 0;
+        element_set_real(type, &bits, 0, a->real);
+        return ex_like(a, element_real(type, &bits, 0));
     }
     Expr draft = draft_of(EX_NARROW, a->kind, 1, &a);
     draft.integer = type;

@@ -12,7 +12,8 @@
 typedef struct Exprs Exprs;
 typedef struct Buffer Buffer;
 
-// What an expression computes in. Every integer type and bool (as 0 or 1) is an int64; float16 computes as float.
+// What an expression computes in. Every integer type and bool (as 0 or 1) is an int64, a uint64 by its bits;
+// reals of 16 bits compute as float.
 typedef enum { INTEGER, FLOAT, DOUBLE } Kind;
 
 #define OPERATION_ENUM(name, operands, body) EX_##name,
@@ -28,7 +29,7 @@ typedef enum {
     EX_EQUAL,       //
     EX_SELECT,      // args[0] ? args[1] : args[2]
     EX_CONVERT,     // args[0] in this expression's kind; reals become integers by real_to_integer()
-    EX_NARROW,      // args[0] as the Type `integer` would store it: wrapped, or rounded to float16
+    EX_NARROW,      // args[0] as the Type `integer` would store it: wrapped, or rounded to 16 bits
     EX_LOAD,        // an element of `buffer`: one index an axis while lowering, one flat address in a plan
     EX_REDUCE,      // args[0] combined by the Reduction `integer` over the variables args[1...]
     EX_ACCUMULATOR, // the sum of the step's product

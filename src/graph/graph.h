@@ -21,7 +21,7 @@ typedef struct Value {
     bool bounded;
     const int64_t *strides; // of a graph's input that is not dense: in elements, of any sign
     Node *producer;         // null for inputs and constants
-    // For an input or constant that Stoker cannot hold: what it is, such as "bfloat16". It then has no type.
+    // For an input or constant that Stoker cannot hold: what it is, such as "complex64". It then has no type.
     const char *foreign;
     const Container *container; // what a sequence or an optional holds; it then has no type or rank of its own
     Want wanted;                // of a graph's input; see wants.h

@@ -13,10 +13,7 @@ static void print_constant(Text *text, const Value *value) {
     text_append(text, "{");
     for (int64_t i = 0; i < count; i++) {
         if (i) text_append(text, ",");
-        if (type_is_real(value->type))
-            text_append(text, "%g", element_real(value->type, value->data, i));
-        else
-            text_append(text, "%" PRId64, element_integer(value->type, value->data, i));
+        text_append(text, type_is_real(value->type) ? "%Lg" : "%.0Lf", element_exact(value->type, value->data, i));
     }
     text_append(text, "}");
 }

@@ -50,7 +50,7 @@ static Status take_data_file(Reader *reader, const char *location, Bytes *file) 
     const bool only_beside_real = access(beside_name, F_OK) != 0 && access(beside_real, F_OK) == 0;
     TRY(follow_links(pool, only_beside_real ? beside_real : beside_name, &real_file));
     if (!lies_under(real_file, named_folder) && !lies_under(real_file, real_folder)) return outside(location);
-    return file_take(pool, reader->workers, real_file, reader->source->never_mapped, file);
+    return file_take(pool, reader->workers, real_file, nullptr, file);
 }
 
 static Status parse_size(const char *key, const char *text, size_t *size) {

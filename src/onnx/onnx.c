@@ -45,11 +45,15 @@ static void read_description(Reader *reader, Message model) {
              (Property){read_text(reader, entry, ENTRY_KEY), read_text(reader, entry, ENTRY_VALUE)});
 }
 
+Status onnx_admit(Bytes start, size_t size) {
+    if (size <= (size_t)MAX_FILE_GIBIBYTES << 30) return STOKER_OK;
+    if (!start.size || *start.at != FIRST_BYTE) return FAIL(STOKER_INVALID, "it is not an ONNX model");
+    return FAIL(STOKER_UNSUPPORTED, "it is larger than %d GiB; save its weights as external data", MAX_FILE_GIBIBYTES);
+}
+
 static Status read_model(Reader *reader, Message model) {
     if (!model.bytes.size) return FAIL(STOKER_INVALID, "the file is empty");
-    if (model.bytes.size > (size_t)MAX_FILE_GIBIBYTES << 30 && *model.bytes.at == FIRST_BYTE)
-        return FAIL(STOKER_UNSUPPORTED, "it is larger than %d GiB; save its weights as external data",
-                    MAX_FILE_GIBIBYTES);
+    TRY(onnx_admit(model.bytes, model.bytes.size));
     const Message graph = wire_field(model, MODEL_GRAPH);
     if (!wire_present(graph))
         return FAIL(STOKER_INVALID, "it holds no graph: it is not an ONNX model, or is cut short");

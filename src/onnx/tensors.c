@@ -10,10 +10,9 @@ enum { COPY_BYTES = 1U << 21U, COPY_ALIGNMENT = 64 };
 
 // ONNX's element types that are no stoker_type.
 static const char *const foreign_types[] = {
-    [8] = "string",        [13] = "uint64",         [14] = "complex64",  [15] = "complex128",     [16] = "bfloat16",
-    [17] = "float8e4m3fn", [18] = "float8e4m3fnuz", [19] = "float8e5m2", [20] = "float8e5m2fnuz", [21] = "uint4",
-    [22] = "int4",         [23] = "float4e2m1",     [24] = "float8e8m0", [25] = "uint2",          [26] = "int2",
-    [27] = "float6e2m3",   [28] = "float6e3m2",
+    [8] = "string",      [14] = "complex64",      [15] = "complex128", [17] = "float8e4m3fn", [18] = "float8e4m3fnuz",
+    [19] = "float8e5m2", [20] = "float8e5m2fnuz", [21] = "uint4",      [22] = "int4",         [23] = "float4e2m1",
+    [24] = "float8e8m0", [25] = "uint2",          [26] = "int2",       [27] = "float6e2m3",   [28] = "float6e3m2",
 };
 
 static void set_type(Reader *reader, Value *value, int64_t number, size_t rank) {
@@ -33,8 +32,9 @@ static Numbers typed_field(Message tensor, Type type) {
     case STOKER_FLOAT32: return (Numbers){tensor, TENSOR_FLOATS, WIRE_FIXED32};
     case STOKER_FLOAT64: return (Numbers){tensor, TENSOR_DOUBLES, WIRE_FIXED64};
     case STOKER_INT64: return (Numbers){tensor, TENSOR_INT64S, WIRE_VARINT};
-    case STOKER_UINT32: return (Numbers){tensor, TENSOR_UINT64S, WIRE_VARINT};
-    default: return (Numbers){tensor, TENSOR_INT32S, WIRE_VARINT}; // float16 as its bits
+    case STOKER_UINT32:
+    case STOKER_UINT64: return (Numbers){tensor, TENSOR_UINT64S, WIRE_VARINT};
+    default: return (Numbers){tensor, TENSOR_INT32S, WIRE_VARINT}; // reals of 16 bits as their bits
     }
 }
 

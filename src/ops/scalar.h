@@ -62,7 +62,8 @@
     X(OR, 2, (a | b))                                                                                                  \
     X(XOR, 2, (a ^ b))                                                                                                 \
     X(SHIFT_LEFT, 2, (b < 0 || b > 63 ? 0 : (long long)((unsigned long long)a << b)))                                  \
-    X(SHIFT_RIGHT, 2, (a >> (b < 0 || b > 63 ? 63 : b)))
+    X(SHIFT_RIGHT, 2, (a >> (b < 0 || b > 63 ? 63 : b)))                                                               \
+    X(UNSIGNED_QUOTIENT, 2, (b == 0 ? 0 : (long long)((unsigned long long)a / (unsigned long long)b)))
 
 OP_FUNCTION long long wrapping_multiply(long long a, long long b) {
     return (long long)((unsigned long long)a * (unsigned long long)b);
@@ -101,12 +102,24 @@ OP_FUNCTION float log_erfc(float t) {
 
 OP_FUNCTION float tail_or_rest(float x, float tail) { return x < 0 ? tail : 2 - tail; }
 
-// E4M3 has a sign, four bits of exponent and three of fraction, and no infinity. Its bits are held as an int8.
 typedef union {
     float number;
     unsigned bits;
 } FloatBits;
 
+// A bfloat16 is the high half of a float. This rounds to nearest even.
+OP_FUNCTION unsigned short bfloat16_of(float x) {
+    const FloatBits wide = {x};
+    return (unsigned short)((x == x ? wide.bits + 0x7fff + (wide.bits >> 16 & 1) : wide.bits | 0x400000) >> 16);
+}
+
+OP_FUNCTION float float_of_bfloat16(unsigned bits) {
+    FloatBits wide;
+    wide.bits = bits << 16;
+    return wide.number;
+}
+
+// E4M3 has a sign, four bits of exponent and three of fraction, and no infinity. Its bits are held as an int8.
 enum { E4M3_MAX = 448, E4M3_NAN = 127, E4M3_SHIFT = 20, E4M3_REBIAS = (127 - 7) << 3 };
 
 // Rounds to nearest even, and saturates.

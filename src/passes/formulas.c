@@ -17,7 +17,7 @@ typedef struct {
 
 static bool is_trackable(const Value *value) {
     const int64_t count = value_count(value);
-    return !value->container && count >= 0 && count <= MAX_TRACKED_ELEMENTS && value->type != STOKER_FLOAT16;
+    return !value->container && count >= 0 && count <= MAX_TRACKED_ELEMENTS && !type_is_half(value->type);
 }
 
 // Constants alone are followed if all are integers, which is quicker than the executor and just as exact.

@@ -16,7 +16,7 @@ enum { MOST_MOVES = 4 };
 int quantisable_axis(const Node *node) {
     const Value *x = node_input(node, 0), *weights = node_input(node, 1);
     if (!x || x->data || !weights || !weights->data || weights->rank < 2 || !value_count(weights)) return -1;
-    if (weights->type != STOKER_FLOAT32 && weights->type != STOKER_FLOAT16) return -1;
+    if (kind_of(weights->type) != FLOAT) return -1;
     if (weights->dims[0]->integer < FEWEST_CHANNELS || weights->dims[1]->integer < FEWEST_CHANNELS) return -1;
     if (node_is(node, "Conv")) return 0;
     if (node_is(node, "Gemm")) return node_integer(node, "transB", 0) ? 0 : 1;

@@ -65,19 +65,16 @@ static bool gather(const Node *node, const Value *x, Affine *affine) {
     return (node_is(node, "Mul") || node_is(node, "Add")) && gather_arithmetic(node, x, affine);
 }
 
-// element_real() for the three real types alone, which the loop over all of a model's weights can inline.
+// The loop over all of a model's weights makes no call for float32.
 static inline double load_real(Type type, const void *data, int64_t i) {
-    if (type == STOKER_FLOAT32) return ((const float *)data)[i];
-    return type == STOKER_FLOAT16 ? (double)((const _Float16 *)data)[i] : ((const double *)data)[i];
+    return type == STOKER_FLOAT32 ? ((const float *)data)[i] : element_real(type, data, i);
 }
 
 static inline void store_real(Type type, void *data, int64_t i, double value) {
-    if (type == STOKER_FLOAT16)
-        ((_Float16 *)data)[i] = (_Float16)(float)value;
-    else if (type == STOKER_FLOAT32)
+    if (type == STOKER_FLOAT32)
         ((float *)data)[i] = (float)value;
     else
-        ((double *)data)[i] = value;
+        element_set_real(type, data, i, value);
 }
 
 // A constant like `model` whose row `c` is that of `model` times factors[c]; with no data in `model`, factors[c]

@@ -2,7 +2,7 @@
 //
 // With the fp16 and int8 precisions, a float32 tensor is narrowed when it goes from one product to the next, directly
 // or through steps such as pooling. Whatever leads to a model's output by other arithmetic (scores, coordinates) stays
-// wide, as do the statistics of norms and softmax.
+// wide, as do the statistics of norms and softmax. Between a model's inputs and outputs, bfloat16 counts as float32.
 #include <math.h>
 #include <stdatomic.h>
 
@@ -40,8 +40,13 @@ typedef struct {
 
 static void scan_part(void *context, size_t part, int) {
     Scan *scan = context;
-    const float *at = (const float *)scan->buffer->data + (part * SCAN_PART);
-    const float *end = at + min64(SCAN_PART, scan->buffer->length - (int64_t)(part * SCAN_PART));
+    const int64_t first = (int64_t)part * SCAN_PART, count = min64(SCAN_PART, scan->buffer->length - first);
+    if (scan->buffer->type == STOKER_BFLOAT16) {
+        for (int64_t i = first; i < first + count; i++)
+            if (fabs(element_real(STOKER_BFLOAT16, scan->buffer->data, i)) > scan->limit) scan->too_large = true;
+        return;
+    }
+    const float *at = (const float *)scan->buffer->data + first, *end = at + count;
     // A loop of a fixed length is vectorised without any flag.
     int large[SCAN_LANES] = {};
     for (; end - at >= SCAN_LANES; at += SCAN_LANES)
@@ -60,7 +65,8 @@ static bool constants_fit_half(const Plan *plan, const Step *step, Pool *pool) {
     FOR_EACH (node, nodes) {
         const Ex e = *node;
         if (e->op == EX_CONSTANT && e->kind == FLOAT && (scaled || e == b) && fabs(e->real) > limit) return false;
-        if (e->op != EX_LOAD || e->buffer->role != BUFFER_CONSTANT || e->buffer->type != STOKER_FLOAT32) continue;
+        if (e->op != EX_LOAD || e->buffer->role != BUFFER_CONSTANT) continue;
+        if (e->buffer->type != STOKER_FLOAT32 && e->buffer->type != STOKER_BFLOAT16) continue;
         Scan scan = {e->buffer, (float)limit};
         workers_run(plan->options.workers, (size_t)ceil_div(e->buffer->length, SCAN_PART), scan_part, &scan);
         if (scan.too_large) return false;
@@ -123,7 +129,7 @@ static void narrow_step(Plan *plan, Table *uses, Step *step) {
 }
 
 // A plugin gets the types that the file has.
-static void widen_all(const Plan *plan) {
+static void widen_all(const Plan *plan, Type type) {
     Table kept = {pool_child(plan->pool)};
     for (size_t i = plan->steps.count; i-- > 0;) {
         const Step *step = plan->steps.at[i];
@@ -132,15 +138,16 @@ static void widen_all(const Plan *plan) {
             continue;
         }
         FOR_EACH (buffer, step->writes)
-            if ((*buffer)->role == BUFFER_ARENA && (*buffer)->type == STOKER_FLOAT16 && !table_get(&kept, *buffer))
+            if ((*buffer)->role == BUFFER_ARENA && (*buffer)->type == type && !table_get(&kept, *buffer))
                 (*buffer)->type = STOKER_FLOAT32;
     }
     pool_destroy(kept.pool);
 }
 
 void plan_choose_types(Plan *plan) {
+    widen_all(plan, STOKER_BFLOAT16);
     if (!plan->options.gpu) {
-        widen_all(plan);
+        widen_all(plan, STOKER_FLOAT16);
     } else if (uses_float16(plan->options.precision)) {
         Table uses = {pool_child(plan->pool)};
         for (size_t i = plan->steps.count; i-- > 0;) narrow_step(plan, &uses, plan->steps.at[i]);

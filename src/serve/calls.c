@@ -5,9 +5,9 @@
 
 #define MESSAGE(...) ((const Field[]){__VA_ARGS__, {}})
 
-static const char *const DATA_TYPES[] = {"TYPE_INVALID", "TYPE_BOOL", "TYPE_UINT8", "TYPE_UINT16", "TYPE_UINT32",
-                                         "TYPE_UINT64",  "TYPE_INT8", "TYPE_INT16", "TYPE_INT32",  "TYPE_INT64",
-                                         "TYPE_FP16",    "TYPE_FP32", "TYPE_FP64",  nullptr};
+static const char *const DATA_TYPES[] = {
+    "TYPE_INVALID", "TYPE_BOOL",  "TYPE_UINT8", "TYPE_UINT16", "TYPE_UINT32", "TYPE_UINT64", "TYPE_INT8", "TYPE_INT16",
+    "TYPE_INT32",   "TYPE_INT64", "TYPE_FP16",  "TYPE_FP32",   "TYPE_FP64",   "TYPE_STRING", "TYPE_BF16", nullptr};
 static const char *const KINDS[] = {"KIND_AUTO", "KIND_GPU", "KIND_CPU", nullptr};
 static const char *const FORMATS[] = {"FORMAT_NONE", "FORMAT_NHWC", "FORMAT_NCHW", nullptr};
 static const char *const HEALTHS[] = {"UNKNOWN", "SERVING", "NOT_SERVING", nullptr};

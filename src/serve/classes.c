@@ -9,14 +9,8 @@ enum { MAX_CLASSES = 1 << 20 };
 static int compare(const void *first, const void *second, void *context) {
     const stoker_tensor *row = context;
     const int a = *(const int *)first, b = *(const int *)second;
-    int order;
-    if (type_is_real(row->type)) {
-        const double x = element_real(row->type, row->data, a), y = element_real(row->type, row->data, b);
-        order = (x < y) - (x > y) + !!isnan(x) - !!isnan(y);
-    } else {
-        const int64_t x = element_integer(row->type, row->data, a), y = element_integer(row->type, row->data, b);
-        order = (x < y) - (x > y);
-    }
+    const long double x = element_exact(row->type, row->data, a), y = element_exact(row->type, row->data, b);
+    const int order = (x < y) - (x > y) + !!isnan(x) - !!isnan(y);
     return order ? order : a - b;
 }
 
@@ -24,10 +18,7 @@ static int compare(const void *first, const void *second, void *context) {
 static void write_class(Buffer *texts, const stoker_tensor *row, int index, const char *label) {
     const size_t start = texts->size;
     (void)buffer_extend(texts, sizeof(uint32_t));
-    if (type_is_real(row->type))
-        buffer_format(texts, "%f", element_real(row->type, row->data, index));
-    else
-        buffer_format(texts, "%lld", (long long)element_integer(row->type, row->data, index));
+    buffer_format(texts, type_is_real(row->type) ? "%Lf" : "%.0Lf", element_exact(row->type, row->data, index));
     buffer_format(texts, label ? ":%d:%s" : ":%d", index, label);
     if (!texts->failed)
         memcpy(texts->at + start, &(uint32_t){(uint32_t)(texts->size - start - sizeof(uint32_t))}, sizeof(uint32_t));

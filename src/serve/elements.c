@@ -6,7 +6,8 @@
 static const char *const DATATYPES[] = {
     [TYPE_BYTES] = "BYTES",     [STOKER_FLOAT32] = "FP32", [STOKER_UINT8] = "UINT8",  [STOKER_INT8] = "INT8",
     [STOKER_UINT16] = "UINT16", [STOKER_INT16] = "INT16",  [STOKER_INT32] = "INT32",  [STOKER_INT64] = "INT64",
-    [STOKER_BOOL] = "BOOL",     [STOKER_FLOAT16] = "FP16", [STOKER_FLOAT64] = "FP64", [STOKER_UINT32] = "UINT32"};
+    [STOKER_BOOL] = "BOOL",     [STOKER_FLOAT16] = "FP16", [STOKER_FLOAT64] = "FP64", [STOKER_UINT32] = "UINT32",
+    [STOKER_UINT64] = "UINT64", [STOKER_BFLOAT16] = "BF16"};
 
 const char *datatype_name(stoker_type type) { return DATATYPES[type]; }
 

@@ -22,7 +22,8 @@ static void write_element(Buffer *reply, const stoker_tensor *tensor, int64_t in
     else if (tensor->type == STOKER_BOOL)
         buffer_text(reply, element_integer(tensor->type, tensor->data, index) ? "true" : "false");
     else
-        buffer_format(reply, "%lld", (long long)element_integer(tensor->type, tensor->data, index));
+        buffer_format(reply, tensor->type == STOKER_UINT64 ? "%llu" : "%lld",
+                      (long long)element_integer(tensor->type, tensor->data, index));
 }
 
 static void write_data(Buffer *reply, const stoker_tensor *tensor) {

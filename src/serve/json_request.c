@@ -95,7 +95,10 @@ static bool read_integer(Cursor *cursor, const Filling *filling) {
     if (!value && !(truth && take(cursor, "false"))) {
         char *after;
         errno = 0;
-        value = strtoll(cursor->at, &after, 10);
+        // strtoull() would wrap a negative number.
+        const bool natural = filling->input->type == STOKER_UINT64 && peek(cursor) != '-';
+        value = natural ? (int64_t)strtoull(cursor->at, &after, 10) : strtoll(cursor->at, &after, 10);
+        NEED(natural || value >= 0 || filling->input->type != STOKER_UINT64);
         NEED(after > cursor->at && after <= cursor->end && !errno);
         cursor->at = after;
     }
@@ -110,10 +113,8 @@ static bool read_real(Cursor *cursor, const Filling *filling) {
     errno = 0;
     const double value = type == STOKER_FLOAT32 ? strtof(cursor->at, &after) : strtod(cursor->at, &after);
     NEED(after > cursor->at && after <= cursor->end && !(errno && isinf(value)));
-    if (type == STOKER_FLOAT64) *(double *)to = value;
-    if (type == STOKER_FLOAT32) *(float *)to = (float)value;
-    if (type == STOKER_FLOAT16) *(_Float16 *)to = (_Float16)value;
-    NEED(type != STOKER_FLOAT16 || !isfinite(value) || isfinite(element_real(type, to, 0)));
+    element_set_real(type, to, 0, value);
+    NEED(!isfinite(value) || isfinite(element_real(type, to, 0)));
     cursor->at = after;
     return true;
 }

@@ -56,14 +56,15 @@ static bool read_strings(Job *job, stoker_tensor *input, Message contents) {
 }
 
 static bool read_contents(Job *job, stoker_tensor *input, Message contents) {
-    static const int fields[] = {[STOKER_BOOL] = BOOLS,     [STOKER_INT8] = INTS,    [STOKER_INT16] = INTS,
-                                 [STOKER_INT32] = INTS,     [STOKER_INT64] = INT64S, [STOKER_UINT8] = UINTS,
-                                 [STOKER_UINT16] = UINTS,   [STOKER_UINT32] = UINTS, [STOKER_FLOAT32] = FLOATS,
-                                 [STOKER_FLOAT64] = DOUBLES};
+    static const int fields[] = {[STOKER_BOOL] = BOOLS,      [STOKER_INT8] = INTS,      [STOKER_INT16] = INTS,
+                                 [STOKER_INT32] = INTS,      [STOKER_INT64] = INT64S,   [STOKER_UINT8] = UINTS,
+                                 [STOKER_UINT16] = UINTS,    [STOKER_UINT32] = UINTS,   [STOKER_FLOAT32] = FLOATS,
+                                 [STOKER_FLOAT64] = DOUBLES, [STOKER_UINT64] = UINT64S, [STOKER_BFLOAT16] = 0};
     if (input->type == TYPE_BYTES) return read_strings(job, input, contents);
     const int field = fields[input->type];
     if (!field && input->bytes)
-        return INVALID(job, "input '%s' is FP16, so it must be in raw_input_contents", input->name);
+        return INVALID(job, "input '%s' is %s, so it must be in raw_input_contents", input->name,
+                       datatype_name(input->type));
     Numbers numbers = {contents, field, field == FLOATS ? WIRE_FIXED32 : field == DOUBLES ? WIRE_FIXED64 : WIRE_VARINT};
     const size_t count = wire_count_numbers(numbers);
     NEED(input_make_room(job, input, count, 0));

@@ -21,7 +21,6 @@ stoker_options served_options(const Served *served, size_t device, bool batched)
     options.force_precision |= own->force_precision;
     options.dims = served->dims;
     options.dim_count = batched ? served->dim_count : served->named_dim_count;
-    options.copy_files = true; // people copy a new model over the old one
     return options;
 }
 

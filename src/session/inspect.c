@@ -161,7 +161,7 @@ static Status inspect(void *context) {
     Inspection *inspection = context;
     ModelFile source;
     PlanFile file;
-    TRY(model_file_take(inspection->pool, inspection->path, &(stoker_options){}, &source));
+    TRY(model_file_take(inspection->pool, inspection->path, 0, plan_file_admit, &source));
     TRY(plan_file_read(inspection->pool, &source, &file));
     if (file.plan.at) return inspect_plan(inspection, &file);
     Graph *graph;

@@ -157,7 +157,7 @@ static Status load_model(void *context) {
                             .lock = PTHREAD_MUTEX_INITIALIZER};
     Pool *bytes = pool_child(load->pool);
     PlanFile file;
-    TRY(model_file_take(bytes, load->path, &load->options, &load->source));
+    TRY(model_file_take(bytes, load->path, load->options.threads, plan_file_admit, &load->source));
     TRY(plan_file_read(load->pool, &load->source, &file));
     const bool opaque = file.plan.at || strcmp(load->options.executor, "tensorrt") == 0;
     Graph *graph;

@@ -204,6 +204,7 @@ stoker_type type_of(DataType type) {
     switch (type) {
     case DataType::kFLOAT: return STOKER_FLOAT32;
     case DataType::kHALF: return STOKER_FLOAT16;
+    case DataType::kBF16: return STOKER_BFLOAT16;
     case DataType::kINT8: return STOKER_INT8;
     case DataType::kUINT8: return STOKER_UINT8;
     case DataType::kINT32: return STOKER_INT32;
@@ -214,7 +215,7 @@ stoker_type type_of(DataType type) {
 }
 
 const char *refusal_of(const ICudaEngine &plan, const OpaquePort &port) {
-    if (!port.type) return "bfloat16, or a type of eight bits or fewer";
+    if (!port.type) return "a float of eight bits, or a smaller type";
     if (port.rank < 0) return "of no known rank";
     if (port.output && port.on_host) return "a shape tensor in host memory";
     for (int profile = 0; profile < plan.getNbOptimizationProfiles(); profile++)

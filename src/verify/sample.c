@@ -69,19 +69,10 @@ static void fill(const stoker_tensor *tensor, int64_t count, int64_t rows, uint6
     memcpy(state, &seed, sizeof state);
     for (int64_t i = 0; i < count; i++) {
         const double sample = erand48(state);
-        union {
-            _Float16 half;
-            float single;
-            double wide;
-            int64_t integer; // the host is little-endian, so its first bytes are any narrower type
-        } element;
-        switch (tensor->type) {
-        case STOKER_FLOAT16: element.half = (_Float16)sample; break;
-        case STOKER_FLOAT32: element.single = (float)sample; break;
-        case STOKER_FLOAT64: element.wide = sample; break;
-        default: element.integer = make_integer(tensor, rows, i, sample);
-        }
-        memcpy((char *)tensor->data + ((size_t)i * size), &element, size);
+        if (type_is_real(tensor->type))
+            element_set_real(tensor->type, tensor->data, i, sample);
+        else // the host is little-endian, so an int64's first bytes are any narrower type
+            memcpy((char *)tensor->data + ((size_t)i * size), &(int64_t){make_integer(tensor, rows, i, sample)}, size);
     }
 }
 

@@ -11,7 +11,8 @@ typedef struct {
     char *json;
 } Verification;
 
-// The CPU computes a file's float16 tensors in float32, and a GPU rounds them, whatever the precision.
+// The CPU computes a file's float16 tensors in float32, and a GPU rounds them, whatever the precision. With
+// bfloat16, one last place of a result is already above the other tolerances.
 static double usual_tolerance(const stoker_model *model, const Graph *graph) {
     static const double TOLERANCES[] = {[STOKER_PRECISION_DEFAULT] = 5e-3,
                                         [STOKER_PRECISION_EXACT] = 1e-4,
@@ -20,7 +21,7 @@ static double usual_tolerance(const stoker_model *model, const Graph *graph) {
                                         [STOKER_PRECISION_FP8] = 5e-2};
     FOR_EACH (node, graph->nodes)
         FOR_EACH (output, (*node)->outputs)
-            if (*output && (*output)->type == STOKER_FLOAT16)
+            if (*output && type_is_half((*output)->type))
                 return fmax(TOLERANCES[STOKER_PRECISION_FP16], TOLERANCES[model->precision]);
     return TOLERANCES[model->precision];
 }

@@ -42,9 +42,9 @@ static Status find_input(Graph *graph, PictureInput *input) {
                     graph->inputs.count);
     Value *value = graph->inputs.at[0];
     const char *text = value_text(graph->pool, value);
-    if (value->type != STOKER_FLOAT32 && value->type != STOKER_FLOAT16 && value->type != STOKER_UINT8)
-        return FAIL(STOKER_UNSUPPORTED, "the input '%s' is %s; a picture is float32, float16 or uint8", value->name,
-                    text);
+    if (kind_of(value->type) != FLOAT && value->type != STOKER_UINT8)
+        return FAIL(STOKER_UNSUPPORTED, "the input '%s' is %s; a picture is float32, float16, bfloat16 or uint8",
+                    value->name, text);
     const Ex *dims = value->dims;
     const bool channels_last = value->rank == 4 && !is_channel_count(dims[1]) && is_channel_count(dims[3]);
     if (value->rank != 4 || !(channels_last || is_channel_count(dims[1]) || !ex_known(dims[1], nullptr)))

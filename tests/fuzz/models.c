@@ -78,7 +78,7 @@ static Status try_model(Pool *pool, void *context) {
     Engine engine;
     Graph *loaded;
     ModelFile file;
-    TRY(model_file_take(pool, trial->path, &(stoker_options){.threads = 1}, &file));
+    TRY(model_file_take(pool, trial->path, 1, engine_admit, &file));
     TRY(engine_read(pool, &file, &engine, &loaded));
     loaded->keeps_bytes = trial->options.precision == STOKER_PRECISION_INT8;
     TRY(graph_simplify(loaded));

@@ -5,7 +5,6 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -65,10 +64,6 @@ STAND_IN int close(int file) { return syscall(SYS_close, file) || strikes(FILE_C
 STAND_IN int mkdir(const char *path, mode_t mode) { return (int)UNLESS_STRUCK(SYS_mkdirat, AT_FDCWD, path, mode); }
 STAND_IN int rename(const char *from, const char *to) {
     return (int)UNLESS_STRUCK(SYS_renameat, AT_FDCWD, from, AT_FDCWD, to);
-}
-STAND_IN void *mmap(void *at, size_t bytes, int protection, int flags, int file, off_t offset) {
-    if (file >= 0 && strikes(FILE_CALL, __func__)) return MAP_FAILED;
-    return (void *)syscall(SYS_mmap, at, bytes, protection, flags, file, offset);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 

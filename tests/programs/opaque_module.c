@@ -13,7 +13,7 @@
 #include "session/opaque/table.h"
 
 enum { MAX_PORTS = 8, WORKSPACE_BYTES = 1000, FORMAT = 1 };
-enum { REFUSES_CAPTURE = 1, FAILS_TO_RUN = 2, LAST_INPUT_ON_HOST = 4, HAS_BFLOAT16 = 8 };
+enum { REFUSES_CAPTURE = 1, FAILS_TO_RUN = 2, LAST_INPUT_ON_HOST = 4, HAS_FLOAT8 = 8 };
 
 typedef struct {
     char start[32]; // by which the core knows a plan
@@ -117,7 +117,7 @@ static void describe(OpaqueEngine *engine, int index, OpaquePort *port) {
     *port = (OpaquePort){own->name,
                          input < 0,
                          header->quirks & LAST_INPUT_ON_HOST && input + 1 == header->inputs,
-                         header->quirks & HAS_BFLOAT16 ? "bfloat16" : nullptr,
+                         header->quirks & HAS_FLOAT8 ? "float8" : nullptr,
                          own->type,
                          own->rank};
     memcpy(port->shape, own->shape, sizeof port->shape);

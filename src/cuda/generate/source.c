@@ -42,7 +42,8 @@ const char *stored_type_name(Type type) {
         [STOKER_FLOAT16] = "Half",     [STOKER_FLOAT32] = "float",         [STOKER_FLOAT64] = "double",
         [STOKER_INT8] = "signed char", [STOKER_UINT8] = "unsigned char",   [STOKER_BOOL] = "unsigned char",
         [STOKER_INT16] = "short",      [STOKER_UINT16] = "unsigned short", [STOKER_INT32] = "int",
-        [STOKER_UINT32] = "unsigned",  [STOKER_INT64] = "long long"};
+        [STOKER_UINT32] = "unsigned",  [STOKER_INT64] = "long long",       [STOKER_UINT64] = "long long",
+        [STOKER_BFLOAT16] = "Bfloat16"};
     return names[type];
 }
 

@@ -64,6 +64,11 @@ struct Half {
     unsigned short bits;
 };
 
+// Only Stored<Bfloat16, 1> serves it.
+struct Bfloat16 {
+    unsigned short bits;
+};
+
 // What an element is computed as.
 template <class T> struct Computed {
     using Type = T;
@@ -71,6 +76,7 @@ template <class T> struct Computed {
 template <> struct Computed<Half> {
     using Type = float;
 };
+template <> struct Computed<Bfloat16> : Computed<Half> {};
 template <class T> using Value = typename Computed<T>::Type;
 
 // N consecutive elements, aligned to their size up to 16 bytes, as they are in memory. They are converted only where
@@ -137,10 +143,12 @@ template <class T, int N> struct Stored {
 };
 
 OP_FUNCTION float value_of(Half x) { return low_half(x.bits); }
+OP_FUNCTION float value_of(Bfloat16 x) { return float_of_bfloat16(x.bits); }
 template <class T> OP_FUNCTION T value_of(T x) { return x; }
 
 template <class T> OP_FUNCTION T element_of(Value<T> x) { return x; }
 template <> METHOD Half element_of<Half>(float x) { return {(unsigned short)pack_halves(x, 0)}; }
+template <> METHOD Bfloat16 element_of<Bfloat16>(float x) { return {bfloat16_of(x)}; }
 
 template <class T> struct Stored<T, 1> {
     T element;

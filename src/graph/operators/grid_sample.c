@@ -47,6 +47,7 @@ static Status check_grid_sample(const Node *node) { return read_sampler(node, &(
 
 static Status shape_grid_sample(Graph *graph, Node *node) {
     const Value *x = node->inputs.at[0], *grid = node->inputs.at[1];
+    TRY(rule_type(x, ALL_TYPES));
     TRY(rule_least_rank(x, 3));
     TRY(rule_tensor(grid, REAL_TYPES, x->rank));
     TRY(rule_same_dim(grid->dims[x->rank - 1], ex_integer(graph->exprs, x->rank - 2),

@@ -90,6 +90,7 @@ static Status check_unique(const Node *node) { return rule_flag(node, "sorted");
 
 static Status shape_unique(Graph *graph, Node *node) {
     Slices slices;
+    TRY(rule_type(node->inputs.at[0], ALL_TYPES));
     TRY(read_slices(graph->exprs, node, &slices));
     Ex *length = &slices.dims[slices.axis];
     rule_output(node_output(node, UNIQUE_INVERSE), STOKER_INT64, 1, length);

@@ -85,7 +85,8 @@ Status product_lower(Lowering *lowering, const ProductRule *rule, Type type, con
 
     Step *step = lower_step(lowering, STEP_PRODUCT);
     Product *product = &step->product;
-    *product = (Product){.stride = {1, 1}, .dilation = {1, 1}, .type = type};
+    // TF32 holds every bfloat16.
+    *product = (Product){.stride = {1, 1}, .dilation = {1, 1}, .type = type == STOKER_BFLOAT16 ? STOKER_FLOAT32 : type};
     step->rank = PRODUCT_RANK;
     for (int i = 0; i < PRODUCT_RANK; i++)
         step->variables[i] = product->a_variables[i] = product->b_variables[i] = ex_integer(exprs, 0);

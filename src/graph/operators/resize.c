@@ -157,6 +157,7 @@ static Status read_target(Exprs *exprs, const Node *node, Target *target) {
 static Status shape_resize(Graph *graph, Node *node) {
     const Value *x = node->inputs.at[0];
     Target target;
+    TRY(rule_type(x, ALL_TYPES));
     TRY(read_target(graph->exprs, node, &target));
     for (int i = 0; i < x->rank; i++) TRY(rule_size(target.dims[i]));
     rule_output(node->outputs.at[0], x->type, x->rank, target.dims);

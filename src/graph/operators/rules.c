@@ -78,6 +78,8 @@ Status rule_axis(int64_t axis, int rank, int *result) {
 
 Status rule_type(const Value *input, unsigned allowed) {
     if (!input || allowed >> input->type & 1U) return STOKER_OK;
+    if (input->type == STOKER_UINT64 && (allowed & INTEGER_TYPES) == INTEGER_TYPES)
+        return FAIL(STOKER_UNSUPPORTED, "input '%s' is uint64, which this operator does not support", input->name);
     return FAIL(STOKER_INVALID, "input '%s' is %s, which the operator does not take", input->name,
                 stoker_type_name(input->type));
 }
@@ -144,7 +146,7 @@ static Status check_axis(const Value *input, int axis, Ex wanted) {
 }
 
 Status rule_shaped(const Value *input, int rank, const Ex *dims) {
-    if (input) TRY(rule_tensor(input, ALL_TYPES, rank));
+    if (input) TRY(rule_tensor(input, ALL_TYPES | UINT64_TYPE, rank));
     for (int i = 0; input && i < rank; i++)
         if (dims[i]) TRY(check_axis(input, i, dims[i]));
     return STOKER_OK;

@@ -44,13 +44,15 @@ static inline AxisSet axes_from(int first, int rank) {
 
 // Sets of types, for rule_type().
 enum {
-    REAL_TYPES = 1U << STOKER_FLOAT32 | 1U << STOKER_FLOAT16 | 1U << STOKER_FLOAT64,
+    REAL_TYPES = 1U << STOKER_FLOAT32 | 1U << STOKER_FLOAT16 | 1U << STOKER_BFLOAT16 | 1U << STOKER_FLOAT64,
     INDEX_TYPES = 1U << STOKER_INT32 | 1U << STOKER_INT64,
     INTEGER_TYPES = INDEX_TYPES | 1U << STOKER_UINT8 | 1U << STOKER_INT8 | 1U << STOKER_UINT16 | 1U << STOKER_INT16 |
                     1U << STOKER_UINT32,
     BOOL_TYPE = 1U << STOKER_BOOL,
     NUMBER_TYPES = REAL_TYPES | INTEGER_TYPES,
-    ALL_TYPES = NUMBER_TYPES | BOOL_TYPE
+    ALL_TYPES = NUMBER_TYPES | BOOL_TYPE,
+    // It is in none of the sets above: a rule that orders, divides or converts it must mind its top bit.
+    UINT64_TYPE = 1U << STOKER_UINT64
 };
 
 // These two accept null, for an omitted input.
@@ -130,8 +132,8 @@ void rule_deliver(Lowering *lowering, size_t i, Buffer *buffer);
 Status rule_fixed(const Buffer *buffer, AxisSet axes);
 // A constant of `values`, rounded to a real kind.
 Buffer *rule_real_table(Lowering *lowering, Kind kind, int rank, const int64_t *dims, const double *values);
-// The type in which partial results are kept: float16 would lose range and precision.
-static inline Type working_type(Type type) { return type == STOKER_FLOAT16 ? STOKER_FLOAT32 : type; }
+// The type in which partial results are kept: 16 bits would lose range and precision.
+static inline Type working_type(Type type) { return type_is_half(type) ? STOKER_FLOAT32 : type; }
 
 // As Concat, for one or more parts that are not empty along the axis. It joins them as a tree, in their array.
 Buffer *rule_join(Lowering *lowering, Buffer **parts, size_t count, int axis);

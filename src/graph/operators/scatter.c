@@ -103,7 +103,7 @@ static Status shape_scatter(Graph *graph, Node *node) {
     Value *y = node->outputs.at[0];
     int merge = 0;
     TRY(read_merge(node, &merge));
-    TRY(rule_type(x, merge == MEAN ? NUMBER_TYPES : ALL_TYPES));
+    TRY(rule_type(x, merge == MEAN ? NUMBER_TYPES : merge == REPLACE ? ALL_TYPES | UINT64_TYPE : ALL_TYPES));
     TRY(rule_same_type(x, updates));
     TRY(node->op->variant ? gather_elements_shape(graph, node) : gather_nd_shape(graph, node));
     if (y->rank >= 0) TRY(rule_shaped(updates, y->rank, y->dims));

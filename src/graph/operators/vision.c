@@ -30,8 +30,8 @@ static Status normalise_pixels_shape(Graph *graph, Node *node) {
         if (channels->integers[i] < 0 || channels->integers[i] > CHANNEL_GREY)
             return FAIL(STOKER_INVALID, "'channels' must be from 0 to %d", CHANNEL_GREY);
     const int64_t type = node_integer(node, "to", STOKER_FLOAT32);
-    if (type != STOKER_FLOAT32 && type != STOKER_FLOAT16 && type != STOKER_UINT8)
-        return FAIL(STOKER_INVALID, "'to' must be float32, float16 or uint8");
+    if (kind_of(type) != FLOAT && type != STOKER_UINT8)
+        return FAIL(STOKER_INVALID, "'to' must be float32, float16, bfloat16 or uint8");
     const Ex *dims = pixels->dims, count = ex_integer(graph->exprs, (int64_t)channels->count);
     const Ex first[] = {dims[0], count, dims[1], dims[2]}, last[] = {dims[0], dims[1], dims[2], count};
     rule_output(node->outputs.at[0], (Type)type, 4, channel_axis(node) == 1 ? first : last);

@@ -44,6 +44,8 @@ typedef struct {
 
 // Only `plan` points into the source, and nothing reads it after opaque_load().
 Status plan_file_read(Pool *pool, const ModelFile *source, PlanFile *file);
+// As engine_admit(), but a plan of any size passes too.
+Admit plan_file_admit;
 
 // load.c, in the order of a load
 

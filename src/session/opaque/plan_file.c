@@ -12,6 +12,12 @@ static bool starts_plan(Bytes bytes) {
            (memcmp(bytes.at, "ftrt", MAGIC_BYTES) == 0 || memcmp(bytes.at, "ptrt", MAGIC_BYTES) == 0);
 }
 
+static bool starts_header(Bytes bytes) { return bytes.size > sizeof(uint32_t) && bytes.at[sizeof(uint32_t)] == '{'; }
+
+Status plan_file_admit(Bytes start, size_t size) {
+    return starts_plan(start) || starts_header(start) ? STOKER_OK : engine_admit(start, size);
+}
+
 static const char *builder_of(Pool *pool, Bytes plan) {
     if (plan.size < VERSION_OFFSET + VERSION_BYTES || *plan.at != 'f') return "TensorRT";
     const unsigned char *version = plan.at + VERSION_OFFSET;
@@ -45,7 +51,7 @@ static Status read_metadata(Pool *pool, Bytes header, PlanFile *file) {
 static Status read_plan(Pool *pool, Bytes bytes, PlanFile *file) {
     Bytes header = {};
     uint32_t length;
-    if (!starts_plan(bytes) && bytes.size > sizeof length && bytes.at[sizeof length] == '{') {
+    if (!starts_plan(bytes) && starts_header(bytes)) {
         memcpy(&length, bytes.at, sizeof length);
         if (length > bytes.size - sizeof length) return STOKER_OK;
         header = (Bytes){bytes.at + sizeof length, length};

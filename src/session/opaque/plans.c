@@ -157,7 +157,7 @@ static Status check_data(Pool *pool, const stoker_model *model) {
     if (!loaded->data.count) return STOKER_OK;
     ModelFile file;
     Engine now;
-    TRY(model_file_take(pool, model->opaque->onnx_path, &(stoker_options){.copy_files = loaded->never_mapped}, &file));
+    TRY(model_file_take(pool, model->opaque->onnx_path, 0, engine_admit, &file));
     TRY(engine_read(pool, &file, &now, &(Graph *){}));
     if (key_equals(key_with_files((Key){}, &now.onnx), key_with_files((Key){}, loaded))) return STOKER_OK;
     return FAIL(STOKER_IO, "%s or its data has changed since it was loaded", model->opaque->onnx_path);

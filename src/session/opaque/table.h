@@ -17,7 +17,7 @@ typedef struct {
     const char *name;
     bool output;
     bool on_host;        // an input whose values decide shapes
-    const char *refusal; // null, or what keeps it from being a dense stoker_tensor, such as "bfloat16"
+    const char *refusal; // null, or what keeps it from being a dense stoker_tensor, such as "of no known rank"
     stoker_type type;
     int rank;
     int64_t shape[STOKER_MAX_RANK]; // -1 where it varies

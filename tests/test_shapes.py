@@ -93,7 +93,7 @@ def test_d1_the_command_writes_an_empty_result(cli, device, tmp_path):
     assert np.load(tmp_path / "y.npz")["y"].shape == (2, 0)
 
 
-@pytest.mark.parametrize("length", [1, 31, 32, 33, 1024, 1025, pytest.param(300_001, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("length", [1, 63, 64, 65, 4096, 4097, pytest.param(300_001, marks=pytest.mark.heavy)])
 def test_nonzero_at_every_density(device, length):
     random = np.random.default_rng(length)
     with binding.Model(Case("NonZero(x)", x=np.zeros(length, bool)).model(), device) as model:

@@ -341,7 +341,11 @@ Kernel kernel_compile(Pool *pool, const KernelSource *source) {
     Code *code = NEW(pool, Code);
     *code = (Code){c.top, BLOCK / c.widest, (size_t)round_up((int64_t)(c.instructions * sizeof(void *)), 64)};
     Kernel kernel = {1, c.top->extent, c.cost, code->first_at + (c.slots * SLOT_BYTES), code};
-    FOR_EACH (variable, others) kernel.rows *= ex_extent(*variable);
+    FOR_EACH (variable, others) {
+        if (kernel.rows == 1) kernel.outer = *variable;
+        kernel.rows *= ex_extent(*variable);
+    }
+    if (lanes >= 0) kernel.lane = source->variables[lanes];
     pool_destroy(c.scratch);
     return kernel;
 }

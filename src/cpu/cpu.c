@@ -87,8 +87,8 @@ static Status build_step(Pool *pool, CpuProgram *program, Step *step, Work *work
         if (status) return FAIL(status, "node '%s': %s", step->name, stoker_last_error());
     } else {
         const Ex value = step->kind == STEP_PRODUCT ? ex_rewrite(step->value, sum_in_place, step) : step->value;
-        work->map = host_map_compile(
-            pool, &(KernelSource){value, step->rank, step->variables, step->writes.at[0]->type, step->address});
+        work->map = host_map_compile(pool, &(KernelSource){value, step->rank, step->variables, step->writes.at[0]->type,
+                                                           step->address, .skips = true});
         scratch_need(&program->scratch, 0, work->map.scratch_bytes);
     }
     return STOKER_OK;

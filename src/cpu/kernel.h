@@ -25,6 +25,7 @@ typedef struct {
     Ex address;             // where each goes; if null,
     const int64_t *strides; // the variables' factors in that address
     bool epilogue;          // it may use the accumulator, and its lanes are the last variable however short that is
+    bool skips;             // as a map, it may leave out the points beyond a variable's limit
 } KernelSource;
 
 typedef struct {
@@ -32,6 +33,7 @@ typedef struct {
     double cost; // roughly the operations for one point
     size_t scratch_bytes;
     const struct Code *code;
+    Ex outer, lane; // null, or the rows' slowest variable and that of the lanes
 } Kernel;
 
 // A part of a kernel's table.

@@ -24,6 +24,19 @@ static Ex find_seam(Pool *pool, const KernelSource *source, int *axis) {
     return nullptr;
 }
 
+static Kernel compile_for(Pool *pool, HostMap *map, const KernelSource *source) {
+    const Kernel kernel = kernel_compile(pool, source);
+    if (kernel.scratch_bytes > map->scratch_bytes) map->scratch_bytes = kernel.scratch_bytes;
+    return kernel;
+}
+
+static const Kernel *compile_limit(Pool *pool, HostMap *map, Ex variable) {
+    if (!variable || !variable->limit || !variable->limit->has_size) return nullptr;
+    const Ex limit = ex_load_sizes(ex_min(variable->limit, ex_like(variable, (double)ex_extent(variable))));
+    const Kernel kernel = compile_for(pool, map, &(KernelSource){limit, .type = STOKER_INT64, ex_like(limit, 0)});
+    return pool_copy(pool, &kernel, 1, sizeof kernel);
+}
+
 // The interpreter evaluates both arms of a select. On each side of a seam, the simplifier leaves only one.
 static void add_kernels(Pool *pool, HostMap *map, const KernelSource *source, int depth) {
     double points = 1;
@@ -32,9 +45,12 @@ static void add_kernels(Pool *pool, HostMap *map, const KernelSource *source, in
     const bool splits = source->address && points >= LEAST_SPLIT && depth < DEEPEST_SPLIT;
     const Ex seam = splits ? find_seam(pool, source, &axis) : nullptr;
     if (!seam) {
-        const Kernel kernel = kernel_compile(pool, source);
-        PUSH(pool, *map, kernel);
-        if (kernel.scratch_bytes > map->scratch_bytes) map->scratch_bytes = kernel.scratch_bytes;
+        LimitedKernel part = {compile_for(pool, map, source)};
+        if (source->skips) {
+            part.outer_limit = compile_limit(pool, map, part.kernel.outer);
+            part.lane_limit = compile_limit(pool, map, part.kernel.lane);
+        }
+        PUSH(pool, *map, part);
         return;
     }
     const int64_t edges[] = {0, seam->args[1]->integer, ex_extent(seam->args[0])};
@@ -43,8 +59,9 @@ static void add_kernels(Pool *pool, HostMap *map, const KernelSource *source, in
         memcpy((void *)variables, (const void *)source->variables, (size_t)source->rank * sizeof(Ex));
         variables[axis] = ex_variable(seam->owner, edges[side + 1] - edges[side]);
         const Ex moved = ex_plus(variables[axis], edges[side]);
-        const KernelSource part = {ex_substitute(source->value, 1, seam->args, &moved), source->rank, variables,
-                                   source->type, ex_substitute(source->address, 1, seam->args, &moved)};
+        const KernelSource part = {
+            ex_substitute(source->value, 1, seam->args, &moved),   source->rank,          variables, source->type,
+            ex_substitute(source->address, 1, seam->args, &moved), .skips = source->skips};
         add_kernels(pool, map, &part, depth + 1);
     }
 }
@@ -84,8 +101,19 @@ static void share_out(Team *team, const Kernel *kernel, void *out) {
     workers_run(team->workers, (size_t)count, run_part, &parts);
 }
 
+static int64_t find_limit(const Kernel *limit, Team *team) {
+    int64_t value = 0;
+    kernel_run(limit, &team->memory, (Tile){.rows = 1, .lanes = 1}, &value, team_scratch(team, 0));
+    return value;
+}
+
 void host_map_run(const HostMap *map, Team *team, void *out) {
-    FOR_EACH (kernel, *map) share_out(team, kernel, out);
+    FOR_EACH (part, *map) {
+        Kernel live = part->kernel;
+        if (part->outer_limit) live.rows = live.rows / ex_extent(live.outer) * find_limit(part->outer_limit, team);
+        if (part->lane_limit) live.lanes = find_limit(part->lane_limit, team);
+        if (live.rows > 0 && live.lanes > 0) share_out(team, &live, out);
+    }
 }
 
 void host_map_evaluate(Pool *pool, Workers *workers, const KernelSource *source, void *out) {

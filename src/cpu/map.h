@@ -3,9 +3,15 @@
 
 #include "cpu/team.h"
 
+// It leaves out the rows and lanes that lie beyond a size that varies.
+typedef struct {
+    Kernel kernel;
+    const Kernel *outer_limit, *lane_limit; // null, or what computes that size
+} LimitedKernel;
+
 // Kernels for separate parts of the points.
 typedef struct {
-    Kernel *at;
+    LimitedKernel *at;
     size_t count, room;
     size_t scratch_bytes; // for each worker
 } HostMap;

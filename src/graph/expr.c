@@ -244,6 +244,7 @@ static void bound_operation(Expr *draft, Ex a, Ex b) {
     case EX_SHIFT_RIGHT:
         if (natural) ex_set_range(draft, 0, a->high);
         break;
+    case EX_COMMON_BITS: ex_set_range(draft, 0, 64); break;
     case EX_AND:
         if (natural) ex_set_range(draft, 0, min64(a->high, b->high));
         break;

@@ -25,7 +25,7 @@ struct Lowering {
     const Node *node; // the one being lowered
     Steps steps;
     Faults faults; // fault number N is at[N - 1]
-    bool skips;    // the executor leaves out the points beyond a variable's limit
+    bool skips;    // the executor leaves out all points beyond a variable's limit
     Table buffers; // by Value
 };
 

@@ -67,6 +67,12 @@ void ex_index(Ex position, int rank, const Ex *extents, Ex *index) {
     index[first] = ex_clamp(index[first], 0, dims[first] - 1);
 }
 
+static Ex size_as_load(void *, Ex e) {
+    return e->op == EX_SIZE ? ex_clamp(ex_load(e->owner, e->buffer, 1, e->args), e->low, e->high) : e;
+}
+
+Ex ex_load_sizes(Ex e) { return e->has_size ? ex_rewrite(e, size_as_load, nullptr) : e; }
+
 // Both arms of a select are evaluated, so that whether the data decides a formula does not depend on the sizes.
 bool ex_evaluate(Ex e, const int64_t *sizes, int64_t *value) {
     int64_t args[3] = {};

@@ -44,6 +44,9 @@ Ex ex_import(Exprs *exprs, Ex e);
 // decides it. It allocates nothing.
 bool ex_evaluate(Ex e, const int64_t *sizes, int64_t *value);
 
+// `e` with each size as a plain load, held to its range.
+Ex ex_load_sizes(Ex e);
+
 // Notes that what a rule has just said is right only where `condition` holds.
 void ex_assume(Ex condition);
 // All that was assumed since the last call, as one condition.

@@ -63,7 +63,8 @@
     X(XOR, 2, (a ^ b))                                                                                                 \
     X(SHIFT_LEFT, 2, (b < 0 || b > 63 ? 0 : (long long)((unsigned long long)a << b)))                                  \
     X(SHIFT_RIGHT, 2, (a >> (b < 0 || b > 63 ? 63 : b)))                                                               \
-    X(UNSIGNED_QUOTIENT, 2, (b == 0 ? 0 : (long long)((unsigned long long)a / (unsigned long long)b)))
+    X(UNSIGNED_QUOTIENT, 2, (b == 0 ? 0 : (long long)((unsigned long long)a / (unsigned long long)b)))                 \
+    X(COMMON_BITS, 2, count_ones((unsigned long long)(a & b)))
 
 OP_FUNCTION long long wrapping_multiply(long long a, long long b) {
     return (long long)((unsigned long long)a * (unsigned long long)b);
@@ -71,6 +72,13 @@ OP_FUNCTION long long wrapping_multiply(long long a, long long b) {
 
 OP_FUNCTION long long wrapping_add(long long a, long long b) {
     return (long long)((unsigned long long)a + (unsigned long long)b);
+}
+
+// By pairs, fours and bytes, which vectorises.
+OP_FUNCTION long long count_ones(unsigned long long x) {
+    x -= x >> 1 & 0x5555555555555555ULL;
+    x = (x & 0x3333333333333333ULL) + (x >> 2 & 0x3333333333333333ULL);
+    return (long long)(((x + (x >> 4)) & 0x0f0f0f0f0f0f0f0fULL) * 0x0101010101010101ULL >> 56);
 }
 
 OP_FUNCTION long long integer_power(long long base, long long exponent) {

@@ -15,6 +15,7 @@ enum {
 
 // What keeping a step costs, in scalar operations: for each element stored and loaded, and on a GPU for the launch.
 static const double GPU_ELEMENT_COST = 16, GPU_LAUNCH_COST = 16e6, CPU_ELEMENT_COST = 3;
+static const double DIVISION_COST = 2; // by a constant
 
 // What is known about a buffer.
 typedef struct {
@@ -96,7 +97,7 @@ static bool is_view(Ex e) {
 
 typedef struct {
     size_t nodes;
-    double operations; // for one element
+    double operations, divisions; // for one element: on data, and of its indices
     double longest_loop;
     bool pinned; // it must be evaluated at its own points and no others
 } Weight;
@@ -107,6 +108,7 @@ static Weight weigh(Fuser *f, const Step *step) {
     FOR_EACH (node, nodes) {
         const double trips = inner_trips(step, *node);
         if ((*node)->has_load) weight.operations += trips;
+        weight.divisions += (*node)->op == EX_DIVIDE_BY || (*node)->op == EX_MODULO_BY;
         if (trips > weight.longest_loop) weight.longest_loop = trips;
         weight.pinned |= (*node)->op == EX_CHECK || ((*node)->op == EX_LOAD && (*node)->buffer->bounded);
     }
@@ -149,6 +151,11 @@ static bool fits(const Step *step, Weight weight, const Facts *facts, const Step
     return row_beside(user, load, facts->row) >= 0 || pairs_off(user, load, factors);
 }
 
+// A view is free, but for the divisions in its addresses where windows overlap, as a pool's do.
+static double view_evaluations(Fuser *f, const Step *user, int body, Ex load) {
+    return body == BODY_VALUE && inner_trips(user, load) > 1 ? evaluations(f, user, body, load) : 0;
+}
+
 static bool should_inline(Fuser *f, const Step *step) {
     const Buffer *out = step->writes.at[0];
     const Facts *facts = facts_of(f, out);
@@ -171,7 +178,8 @@ static bool should_inline(Fuser *f, const Step *step) {
                 if ((*node)->op != EX_LOAD || (*node)->buffer != out) continue;
                 if (!view && !fits(step, weight, facts, *user, body, *node)) return false;
                 size += weight.nodes;
-                evaluated += view ? 0 : evaluations(f, *user, body, *node);
+                evaluated = view ? fmax(evaluated, view_evaluations(f, *user, body, *node))
+                                 : evaluated + evaluations(f, *user, body, *node);
                 if (size > MAX_NODES || (*bodies[body])->depth + step->value->depth > MAX_DEPTH) return false;
             }
         }
@@ -179,7 +187,7 @@ static bool should_inline(Fuser *f, const Step *step) {
     const double elements = (double)out->length;
     const double saved =
         f->plan->options.gpu ? GPU_LAUNCH_COST + (GPU_ELEMENT_COST * elements) : CPU_ELEMENT_COST * elements;
-    return (evaluated - elements) * weight.operations <= saved;
+    return (evaluated - elements) * (view ? DIVISION_COST * weight.divisions : weight.operations) <= saved;
 }
 
 // Records `user` as a reader of every buffer that `source` loads.

@@ -1,18 +1,14 @@
 // From a graph to a plan: the stages of stages.h, and the plan as text.
 #include "plan/stages.h"
 
-static Ex size_as_load(void *, Ex e) {
-    return e->op == EX_SIZE ? ex_clamp(ex_load(e->owner, e->buffer, 1, e->args), e->low, e->high) : e;
-}
-
-// The CPU executor computes every point within the bounds, so to it a size is data like any other.
+// To the CPU executor's expressions, a size is data like any other.
 static void load_sizes(const Plan *plan) {
     FOR_EACH (step, plan->steps) {
         Ex *bodies[MAX_BODIES];
         const int count = step_bodies(*step, bodies);
         for (int i = 0; count && i <= count; i++) {
             Ex *body = i < count ? bodies[i] : &(*step)->address;
-            if ((*body)->has_size) *body = ex_rewrite(*body, size_as_load, nullptr);
+            *body = ex_load_sizes(*body);
         }
     }
 }

@@ -172,8 +172,9 @@ static Status lower_unique(Lowering *lowering, const Node *node) {
 
     all = lower_domain_over(1, &length);
     place = follow(lowering, ranks, all.index[0]);
-    const Ex number = element_of(lowering, listed.counts, by_value ? place : follow(lowering, sorted.places, place));
-    rule_deliver(lowering, UNIQUE_INVERSE, lower_map(lowering, STOKER_INT64, &all, ex_plus(number, -1)));
+    const Ex number =
+        ordering_count_before(lowering, &listed, by_value ? place : follow(lowering, sorted.places, place));
+    rule_deliver(lowering, UNIQUE_INVERSE, lower_map(lowering, STOKER_INT64, &all, number));
     return STOKER_OK;
 }
 

@@ -18,9 +18,12 @@ Status ordering_sort(Lowering *lowering, Buffer *x, int axis, Sorted *sorted);
 Ex ordering_search(Lowering *lowering, Buffer *sorted, const Ex *index, int axis, Ex value);
 
 typedef struct {
-    Buffer *counts; // for each flag, how many are set up to and with it
+    Buffer *words;  // the flags, as the bits of int64s
+    Buffer *counts; // for each word, how many are set up to and with it
     Buffer *places; // of those that are set, in order
 } Listed;
 
 // `flags` is a list of bools that is not empty. `measured`, from rule_measured(), becomes the number that are set.
 Listed ordering_list(Lowering *lowering, Buffer *flags, Ex measured);
+// How many flags before that place are set.
+Ex ordering_count_before(Lowering *lowering, const Listed *listed, Ex place);

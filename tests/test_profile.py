@@ -60,8 +60,9 @@ def test_a_fused_kernel_has_its_nodes_and_its_work(profile, device):
             Case("m = GlobalAveragePool(x); Conv(m, W)", x=(1, 1, 256, 256), W=(4, 1, 1, 1)), marks=pytest.mark.heavy
         ),
         Case("t = Transpose(x); a = Exp(t); y, i = TopK(a, K)", x=(8, 4), K=[2]),
+        Case('e = Einsum<equation="ij,jk,kl->il">(x, W, V); Exp(e)', x=(8, 4), W=(4, 9), V=(9, 3)),
     ],
-    ids=["joined", "bundled", "split", "selection"],
+    ids=["joined", "bundled", "split", "selection", "made of other operators"],
 )
 def test_no_node_is_lost(profile, case):
     named = {node["name"] for step in profile(case)["steps"] for node in step["nodes"]}

@@ -74,8 +74,7 @@ Step *lower_step(Lowering *lowering, StepKind kind) {
     Step *step = NEW(lowering->pool, Step);
     step->kind = kind;
     step->name = lowering->node ? lowering->node->name : "";
-    if (lowering->node && lowering->node->type)
-        step->origin = pool_copy(lowering->pool, &(Origin){lowering->node}, 1, sizeof(Origin));
+    if (lowering->owner) step->origin = pool_copy(lowering->pool, &(Origin){lowering->owner}, 1, sizeof(Origin));
     PUSH(lowering->pool, lowering->steps, step);
     return step;
 }

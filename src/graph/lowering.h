@@ -24,9 +24,10 @@ struct Lowering {
     Exprs *exprs;
     const Node *node; // the one being lowered
     Steps steps;
-    Faults faults; // fault number N is at[N - 1]
-    bool skips;    // the executor leaves out all points beyond a variable's limit
-    Table buffers; // by Value
+    Faults faults;     // fault number N is at[N - 1]
+    bool skips;        // the executor leaves out all points beyond a variable's limit
+    Table buffers;     // by Value
+    const Node *owner; // null, or the graph's node that new steps serve; `node` may be a call's, which does not last
 };
 
 // A shape with a new variable for each axis.

@@ -61,7 +61,8 @@ static bool gather_arithmetic(const Node *node, const Value *x, Affine *affine) 
 static bool gather(const Node *node, const Value *x, Affine *affine) {
     const Value *output = node_output(node, 0);
     if (!output || output->type != x->type) return false;
-    if (node_is(node, "BatchNormalization")) return gather_batch_norm(node, x, affine);
+    if (node_is(node, "BatchNormalization"))
+        return !node_integer(node, "training_mode", 0) && gather_batch_norm(node, x, affine);
     return (node_is(node, "Mul") || node_is(node, "Add")) && gather_arithmetic(node, x, affine);
 }
 

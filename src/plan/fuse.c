@@ -142,13 +142,26 @@ static double evaluations(Fuser *f, const Step *user, int body, Ex load) {
     return count;
 }
 
+// A follower joins the kernel before it only if it alone reads that kernel's result. The square in an RMS norm does
+// not.
+static bool can_follow(Fuser *f, const Step *step) {
+    const Facts *facts = facts_of(f, step->writes.at[0]);
+    if (!facts->follows || step->value->has_reduce) return false;
+    const ExList loads = loads_of(f->scratch, step->value);
+    FOR_EACH (load, loads) {
+        const Facts *source = facts_of(f, (*load)->buffer);
+        if (source->follows && source->latest == facts->latest && !source->users.count) return true;
+    }
+    return false;
+}
+
 // Whether a map that computes may stand in place of `load` at all.
-static bool fits(const Step *step, Weight weight, const Facts *facts, const Step *user, int body, Ex load) {
+static bool fits(Fuser *f, const Step *step, Weight weight, const Step *user, int body, Ex load) {
     int64_t factors[MAX_RANK];
     if (body == BODY_B || (step->value->has_reduce && user->kind != STEP_MAP)) return false;
     if (weight.longest_loop > SHORT_LOOP && inner_trips(user, load) > 1) return false;
-    if (!facts->follows || step->value->has_reduce) return true;
-    return row_beside(user, load, facts->row) >= 0 || pairs_off(user, load, factors);
+    return !can_follow(f, step) || row_beside(user, load, facts_of(f, load->buffer)->row) >= 0 ||
+           pairs_off(user, load, factors);
 }
 
 // A view is free, but for the divisions in its addresses where windows overlap, as a pool's do.
@@ -176,7 +189,7 @@ static bool should_inline(Fuser *f, const Step *step) {
             size_t size = nodes.count;
             FOR_EACH (node, nodes) {
                 if ((*node)->op != EX_LOAD || (*node)->buffer != out) continue;
-                if (!view && !fits(step, weight, facts, *user, body, *node)) return false;
+                if (!view && !fits(f, step, weight, *user, body, *node)) return false;
                 size += weight.nodes;
                 evaluated = view ? fmax(evaluated, view_evaluations(f, *user, body, *node))
                                  : evaluated + evaluations(f, *user, body, *node);

@@ -58,7 +58,7 @@ static Status keep_assumptions(Plan *plan, Lowering *lowering, const Node *node)
 
 static Status lower_node(Plan *plan, Lowering *lowering, const Node *node) {
     bool empty = true;
-    lowering->node = node;
+    lowering->node = lowering->owner = node;
     for (size_t i = 0; i < node->abbreviations.count; i += 2) {
         const Ex symbol = node->abbreviations.at[i], formula = ex_import(plan->exprs, node->abbreviations.at[i + 1]);
         if (ex_is_bounded(formula)) lower_measure(lowering, symbol, ex_clamp(formula, 0, symbol->high));
@@ -187,6 +187,7 @@ Status plan_lower(Plan *plan, const Graph *graph) {
         const Status status = lower_node(plan, &lowering, *node);
         if (status != STOKER_OK) return node_failed(*node, status);
     }
+    lowering.owner = nullptr;
     TRY(lower_outputs(plan, &lowering, graph));
     plan->steps = lowering.steps;
     plan->faults = lowering.faults;

@@ -49,6 +49,15 @@ CASES = [
     Case(
         "BatchNormalization<epsilon=0.1>(x, s, b, m, v)", x=(4, 3), s=(3,), b=(3,), m=(3,), v=uniform(0, 2, 3), opset=9
     ),
+    Case(
+        "c = Conv(x, W); y, mean, variance = BatchNormalization<training_mode=1, momentum=0.7>(c, S, B, M, V)",
+        x=(2, 3, 4, 5),
+        W=(5, 3, 1, 1),
+        S=(5,),
+        B=(5,),
+        M=(5,),
+        V=uniform(0.1, 2, 5),
+    ),
     Case("InstanceNormalization(x, S, B)", x=(2, 3, 9, 11), S=(3,), B=(3,)),
     Case("GroupNormalization<num_groups=2>(x, S, B)", x=(2, 6, 3, 4), S=(6,), B=(6,)),
     Case("y, m, d = LayerNormalization<axis=1>(x, S, B)", x=(3, 4, 9), S=(4, 9), B=(4, 9)),

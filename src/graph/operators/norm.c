@@ -45,20 +45,47 @@ static Status define_affine(Lowering *lowering, const Domain *out, Ex value, int
     return STOKER_OK;
 }
 
+// Of a batch norm. Networks that standardise their weights, such as BiT and NFNet, are exported with it.
+static bool is_training(const Node *node) { return node_integer(node, "training_mode", 0) != 0; }
+
+typedef struct {
+    Buffer *mean, *variance, *inverse_deviation, *standardised; // the variance only in training
+} Statistics;
+
+static Statistics standardise(Lowering *lowering, Buffer *x, AxisSet axes) {
+    const Fold first = fold_begin(lowering, x, axes);
+    Buffer *mean = fold_keep(&first, x->type, fold_mean(&first, first.element));
+
+    const Fold second = fold_begin(lowering, x, axes);
+    Ex variance = fold_mean(&second, ex_power(ex_sub(second.element, fold_recall(&second, mean)), 2));
+    Buffer *factor = fold_keep(&second, x->type, inverse_deviation(variance, epsilon_of(lowering->node)));
+
+    Buffer *spread = is_training(lowering->node) ? fold_keep(&second, x->type, variance) : nullptr;
+
+    const Fold all = fold_begin(lowering, x, axes);
+    Ex centred = ex_sub(all.element, fold_recall(&all, mean));
+    return (Statistics){
+        mean, spread, factor,
+        lower_map(lowering, working_type(x->type), &all.whole, ex_mul(centred, fold_recall(&all, factor)))};
+}
+
 // BatchNormalization
 
 enum { SCALE = 1, BIAS, MEAN, VARIANCE };
 
 static Status check_batch_norm(const Node *node) {
-    bool training = node_integer(node, "training_mode", 0) != 0;
-    for (size_t i = 1; i < node->outputs.count; i++) training |= node->outputs.at[i] != nullptr;
-    return training ? FAIL(STOKER_UNSUPPORTED, "training mode is not supported") : STOKER_OK;
+    for (size_t i = is_training(node) ? 3 : 1; i < node->outputs.count; i++)
+        if (node->outputs.at[i]) return FAIL(STOKER_UNSUPPORTED, "training mode is supported only from opset 14");
+    return STOKER_OK;
 }
 
 static Status shape_batch_norm(Graph *graph, Node *node) {
     const Value *x = node->inputs.at[0];
     TRY(same_shape(node, 1));
-    return check_parameters(node, x->rank > 1 ? x->dims[1] : ex_integer(graph->exprs, 1));
+    TRY(check_parameters(node, x->rank > 1 ? x->dims[1] : ex_integer(graph->exprs, 1)));
+    for (size_t i = MEAN; i <= VARIANCE; i++)
+        rule_output(node_output(node, i - BIAS), node->inputs.at[i]->type, 1, node->inputs.at[i]->dims);
+    return STOKER_OK;
 }
 
 static double constant_at(const Node *node, size_t input, int64_t channel) {
@@ -78,7 +105,30 @@ static Ex batch_norm_of_constants(Lowering *lowering, const Node *node, Ex x, Ex
     return ex_add(product, lower_read(lowering, rule_real_table(lowering, x->kind, 1, &count, offsets), &channel));
 }
 
+// Moves the running mean or variance toward that of this batch.
+static void define_running(Lowering *lowering, size_t input, Buffer *measured) {
+    const Value *output = node_output(lowering->node, input - BIAS);
+    if (!output) return;
+    const Domain out = lower_domain_of(lowering, output);
+    Ex index[MAX_RANK];
+    for (int i = 0; i < measured->rank; i++) index[i] = i == 1 ? out.index[0] : ex_integer(lowering->exprs, 0);
+    const Ex fresh = lower_read(lowering, measured, index), old = read_parameter(lowering, input, 1, out.index);
+    const Ex momentum = ex_like(old, node_real(lowering->node, "momentum", 0.9F));
+    lower_define(lowering, output, &out, ex_add(fresh, ex_mul(ex_sub(old, fresh), momentum)));
+}
+
+static Status lower_training(Lowering *lowering, const Node *node) {
+    Buffer *x = rule_input(lowering, 0);
+    const Statistics statistics = standardise(lowering, x, axes_from(0, x->rank) & ~(1U << 1U));
+    define_running(lowering, MEAN, statistics.mean);
+    define_running(lowering, VARIANCE, statistics.variance);
+    const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
+    const Ex channel = out.rank > 1 ? out.index[1] : ex_integer(lowering->exprs, 0);
+    return define_affine(lowering, &out, lower_read(lowering, statistics.standardised, out.index), 1, &channel);
+}
+
 static Status lower_batch_norm(Lowering *lowering, const Node *node) {
+    if (is_training(node)) return lower_training(lowering, node);
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     Ex x = lower_read(lowering, rule_input(lowering, 0), out.index);
     Ex channel = out.rank > 1 ? out.index[1] : ex_integer(lowering->exprs, 0);
@@ -93,26 +143,7 @@ static Status lower_batch_norm(Lowering *lowering, const Node *node) {
     return define_affine(lowering, &out, ex_mul(centred, factor), 1, &channel);
 }
 
-// The norms that take their statistics from the input
-
-typedef struct {
-    Buffer *mean, *inverse_deviation, *standardised;
-} Statistics;
-
-static Statistics standardise(Lowering *lowering, Buffer *x, AxisSet axes) {
-    const Fold first = fold_begin(lowering, x, axes);
-    Buffer *mean = fold_keep(&first, x->type, fold_mean(&first, first.element));
-
-    const Fold second = fold_begin(lowering, x, axes);
-    Ex variance = fold_mean(&second, ex_power(ex_sub(second.element, fold_recall(&second, mean)), 2));
-    Buffer *factor = fold_keep(&second, x->type, inverse_deviation(variance, epsilon_of(lowering->node)));
-
-    const Fold all = fold_begin(lowering, x, axes);
-    Ex centred = ex_sub(all.element, fold_recall(&all, mean));
-    return (Statistics){
-        mean, factor,
-        lower_map(lowering, working_type(x->type), &all.whole, ex_mul(centred, fold_recall(&all, factor)))};
-}
+// The other norms
 
 static Status shape_instance_norm(Graph *, Node *node) {
     TRY(same_shape(node, 2));

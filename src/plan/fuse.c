@@ -6,11 +6,12 @@
 #include "plan/stages.h"
 
 enum {
-    MAX_NODES = 1500,    // in one expression: bounds compile time, and keeps fusion linear in the graph
-    MAX_DEPTH = 200,     //
-    SHORT_LOOP = 32,     // a longer reduction needs many threads, so it may not end up inside another loop
-    COLUMNS_A_TILE = 64, // a product computes its operand again for about this many columns
-    QUERIES_A_TILE = 16, // and attention its keys for about this many queries
+    MAX_NODES = 1500,         // in one expression: bounds compile time, and keeps fusion linear in the graph
+    MAX_REPEATED_NODES = 400, //
+    MAX_DEPTH = 200,          //
+    SHORT_LOOP = 32,          // a longer reduction needs many threads, so it may not end up inside another loop
+    COLUMNS_A_TILE = 64,      // a product computes its operand again for about this many columns
+    QUERIES_A_TILE = 16,      // and attention its keys for about this many queries
 };
 
 // What keeping a step costs, in scalar operations: for each element stored and loaded, and on a GPU for the launch.
@@ -169,6 +170,12 @@ static double view_evaluations(Fuser *f, const Step *user, int body, Ex load) {
     return body == BODY_VALUE && inner_trips(user, load) > 1 ? evaluations(f, user, body, load) : 0;
 }
 
+// A kernel's text repeats an operand for each lane of each granule, and a loop's body for each unrolled trip.
+static size_t most_nodes(const Fuser *f, const Step *user, int body, Ex load) {
+    const bool repeated = body != BODY_VALUE || inner_trips(user, load) > 1;
+    return f->plan->options.gpu && repeated ? MAX_REPEATED_NODES : MAX_NODES;
+}
+
 static bool should_inline(Fuser *f, const Step *step) {
     const Buffer *out = step->writes.at[0];
     const Facts *facts = facts_of(f, out);
@@ -193,7 +200,8 @@ static bool should_inline(Fuser *f, const Step *step) {
                 size += weight.nodes;
                 evaluated = view ? fmax(evaluated, view_evaluations(f, *user, body, *node))
                                  : evaluated + evaluations(f, *user, body, *node);
-                if (size > MAX_NODES || (*bodies[body])->depth + step->value->depth > MAX_DEPTH) return false;
+                if (size > most_nodes(f, *user, body, *node) || (*bodies[body])->depth + step->value->depth > MAX_DEPTH)
+                    return false;
             }
         }
     }

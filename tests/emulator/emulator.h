@@ -23,7 +23,8 @@ extern CUresult (*emulator_mishap)(const char *call);
 #include <stdint.h>
 #include <string.h>
 
-enum { PAGE_BYTES = 4096, MAX_THREADS = 1024, MAX_ARGUMENTS = 512, DEFAULT_SHARED_BYTES = 48 << 10 };
+enum { PAGE_BYTES = 4096, MAX_THREADS = 1024, DEFAULT_SHARED_BYTES = 48 << 10 };
+enum { MAX_ARGUMENTS = 32764 / sizeof(void *) }; // since CUDA 12.1
 
 static inline size_t whole(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 

@@ -1,4 +1,4 @@
-"""bfloat16 and uint64, which are computed as float and as int64 and so need care of their own."""
+"""The edges of types: bfloat16 and uint64, which are computed as float and as int64, and the range of float16."""
 
 import re
 
@@ -133,6 +133,18 @@ def test_a_network_in_bfloat16_keeps_its_range(device, precision, scale):
     case = Case(text, **{n: normal(*s, dtype=bfloat16, scale=scale if n == "W" else 1) for n, s in shapes.items()})
     expected = retyped(case, bfloat16, np.float32, np.float32).expected()["y"].astype(bfloat16)
     assert_close(run(case, device, precision), {"y": expected}, 1e-2)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+def test_weights_that_would_vanish_in_float16_stay_wide(device, dtype):
+    case = Case(
+        "m = MatMul(x, W); LayerNormalization<epsilon=1e-30>(m, G)",
+        x=normal(8, 72, dtype=dtype),
+        W=normal(72, 48, dtype=dtype, scale=1e-9),
+        G=normal(48, dtype=dtype),
+    )
+    expected = retyped(case, dtype, np.float32, np.float32).expected()["y"].astype(dtype)
+    assert_close(run(case, device, "fp16"), {"y": expected}, 1e-2)
 
 
 def test_the_command_reads_and_writes_both_types_as_numpy_does(cli, tmp_path, monkeypatch):

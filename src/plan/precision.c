@@ -4,11 +4,10 @@
 // or through steps such as pooling. Whatever leads to a model's output by other arithmetic (scores, coordinates) stays
 // wide, as do the statistics of norms and softmax. Between a model's inputs and outputs, bfloat16 counts as float32.
 #include <math.h>
-#include <stdatomic.h>
 
 #include "plan/stages.h"
 
-static const double LARGEST_HALF = 65504;
+static const double LARGEST_HALF = 65504, LEAST_NORMAL_HALF = 0x1p-14;
 
 enum { SCAN_PART = 1U << 15U, SCAN_LANES = 16 };
 
@@ -34,44 +33,53 @@ static int overflow_fault(Plan *plan, const Step *step) {
 
 typedef struct {
     const Buffer *buffer;
-    float limit;
-    atomic_bool too_large;
+    float *largest; // by part
 } Scan;
 
 static void scan_part(void *context, size_t part, int) {
-    Scan *scan = context;
-    const int64_t first = (int64_t)part * SCAN_PART, count = min64(SCAN_PART, scan->buffer->length - first);
-    if (scan->buffer->type == STOKER_BFLOAT16) {
-        for (int64_t i = first; i < first + count; i++)
-            if (fabs(element_real(STOKER_BFLOAT16, scan->buffer->data, i)) > scan->limit) scan->too_large = true;
-        return;
-    }
-    const float *at = (const float *)scan->buffer->data + first, *end = at + count;
+    const Scan *scan = context;
+    const int64_t first = (int64_t)part * SCAN_PART, end = min64(first + SCAN_PART, scan->buffer->length);
+    float largest[SCAN_LANES] = {};
+    int64_t at = first;
     // A loop of a fixed length is vectorised without any flag.
-    int large[SCAN_LANES] = {};
-    for (; end - at >= SCAN_LANES; at += SCAN_LANES)
-        for (int i = 0; i < SCAN_LANES; i++) large[i] |= fabsf(at[i]) > scan->limit;
-    for (int i = 0; i < SCAN_LANES; i++)
-        if (large[i] || (i < end - at && fabsf(at[i]) > scan->limit)) scan->too_large = true;
+    for (; scan->buffer->type == STOKER_FLOAT32 && end - at >= SCAN_LANES; at += SCAN_LANES)
+        for (int i = 0; i < SCAN_LANES; i++) {
+            const float size = fabsf(((const float *)scan->buffer->data)[at + i]);
+            largest[i] = size > largest[i] ? size : largest[i];
+        }
+    for (; at < end; at++)
+        *largest = fmaxf(*largest, fabsf((float)element_real(scan->buffer->type, scan->buffer->data, at)));
+    for (int i = 0; i < SCAN_LANES; i++) scan->largest[part] = fmaxf(scan->largest[part], largest[i]);
 }
 
-static bool constants_fit_half(const Plan *plan, const Step *step, Pool *pool) {
+static float largest_in(const Plan *plan, const Buffer *buffer, Pool *pool) {
+    const size_t parts = (size_t)ceil_div(buffer->length, SCAN_PART);
+    Scan scan = {buffer, NEW_ARRAY(pool, float, parts)};
+    workers_run(plan->options.workers, parts, scan_part, &scan);
+    float largest = 0;
+    for (size_t i = 0; i < parts; i++) largest = fmaxf(largest, scan.largest[i]);
+    return largest;
+}
+
+typedef enum { FITS, TOO_LARGE, TOO_SMALL } Fit;
+
+static Fit weights_fit(const Plan *plan, const Step *step, Pool *pool) {
     const Ex b = step->product.b;
     const ExList nodes = ex_nodes(pool, 1, &b);
     // Weights that are dequantised here are bytes times their scales.
     bool scaled = false;
     FOR_EACH (node, nodes) scaled |= (*node)->op == EX_LOAD && type_is_byte((*node)->buffer->type);
-    const double limit = scaled ? LARGEST_HALF / UINT8_MAX : LARGEST_HALF;
+    const double factor = scaled ? UINT8_MAX : 1;
     FOR_EACH (node, nodes) {
         const Ex e = *node;
-        if (e->op == EX_CONSTANT && e->kind == FLOAT && (scaled || e == b) && fabs(e->real) > limit) return false;
-        if (e->op != EX_LOAD || e->buffer->role != BUFFER_CONSTANT) continue;
-        if (e->buffer->type != STOKER_FLOAT32 && e->buffer->type != STOKER_BFLOAT16) continue;
-        Scan scan = {e->buffer, (float)limit};
-        workers_run(plan->options.workers, (size_t)ceil_div(e->buffer->length, SCAN_PART), scan_part, &scan);
-        if (scan.too_large) return false;
+        const bool wide = e->op == EX_LOAD && e->buffer->role == BUFFER_CONSTANT &&
+                          (e->buffer->type == STOKER_FLOAT32 || e->buffer->type == STOKER_BFLOAT16);
+        if (!wide && !(e->op == EX_CONSTANT && e->kind == FLOAT && (scaled || e == b))) continue;
+        const double largest = factor * (wide ? largest_in(plan, e->buffer, pool) : fabs(e->real));
+        if (largest > LARGEST_HALF) return TOO_LARGE;
+        if (largest > 0 && largest < LEAST_NORMAL_HALF) return TOO_SMALL;
     }
-    return true;
+    return FITS;
 }
 
 // `operand` is what a load that is all of `e` gets, and `other` what the rest do.
@@ -117,11 +125,12 @@ static void narrow_step(Plan *plan, Table *uses, Step *step) {
     const Uses use = *uses_of(uses, out);
     const bool product = step_multiplies(step);
     const bool narrow = !use.opaque && (product ? use.operand || !use.kept_wide : use.operand && !use.leads_out);
-    if (narrow && out->role == BUFFER_ARENA && out->type == STOKER_FLOAT32) {
+    const Fit fit = product && step->product.type == STOKER_FLOAT32 ? weights_fit(plan, step, uses->pool) : FITS;
+    if (narrow && fit != TOO_SMALL && out->role == BUFFER_ARENA && out->type == STOKER_FLOAT32) {
         out->type = STOKER_FLOAT16;
         out->overflow_fault = overflow_fault(plan, step);
     }
-    if (product && step->product.type == STOKER_FLOAT32 && constants_fit_half(plan, step, uses->pool)) {
+    if (product && step->product.type == STOKER_FLOAT32 && fit == FITS) {
         step->product.type = STOKER_FLOAT16;
         step->product.overflow_fault = overflow_fault(plan, step);
     }

@@ -4,6 +4,7 @@
 // or through steps such as pooling. Whatever leads to a model's output by other arithmetic (scores, coordinates) stays
 // wide, as do the statistics of norms and softmax. Between a model's inputs and outputs, bfloat16 counts as float32.
 #include <math.h>
+#include <string.h>
 
 #include "plan/stages.h"
 
@@ -39,17 +40,19 @@ typedef struct {
 static void scan_part(void *context, size_t part, int) {
     const Scan *scan = context;
     const int64_t first = (int64_t)part * SCAN_PART, end = min64(first + SCAN_PART, scan->buffer->length);
-    float largest[SCAN_LANES] = {};
-    int64_t at = first;
-    // A loop of a fixed length is vectorised without any flag.
-    for (; scan->buffer->type == STOKER_FLOAT32 && end - at >= SCAN_LANES; at += SCAN_LANES)
-        for (int i = 0; i < SCAN_LANES; i++) {
-            const float size = fabsf(((const float *)scan->buffer->data)[at + i]);
-            largest[i] = size > largest[i] ? size : largest[i];
-        }
-    for (; at < end; at++)
-        *largest = fmaxf(*largest, fabsf((float)element_real(scan->buffer->type, scan->buffer->data, at)));
-    for (int i = 0; i < SCAN_LANES; i++) scan->largest[part] = fmaxf(scan->largest[part], largest[i]);
+    // Sizes are in the order of their bits, and a loop of a fixed length on integers is vectorised without any flag.
+    int32_t bits[SCAN_LANES], greatest[SCAN_LANES] = {};
+    const int64_t whole = scan->buffer->type == STOKER_FLOAT32 ? end - ((end - first) % SCAN_LANES) : first;
+    for (int64_t at = first; at < whole; at += SCAN_LANES) {
+        memcpy(bits, (const float *)scan->buffer->data + at, sizeof bits);
+        for (int i = 0; i < SCAN_LANES; i++)
+            greatest[i] = (bits[i] & INT32_MAX) > greatest[i] ? bits[i] & INT32_MAX : greatest[i];
+    }
+    double largest = 0;
+    for (int i = 0; i < SCAN_LANES; i++) largest = fmax(largest, element_real(STOKER_FLOAT32, greatest, i));
+    for (int64_t at = whole; at < end; at++)
+        largest = fmax(largest, fabs(element_real(scan->buffer->type, scan->buffer->data, at)));
+    scan->largest[part] = (float)largest;
 }
 
 static float largest_in(const Plan *plan, const Buffer *buffer, Pool *pool) {

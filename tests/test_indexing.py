@@ -141,3 +141,18 @@ def test_nonzero_of_a_scalar_has_no_rows(x):
     """As ONNX's text says; ONNX Runtime gives it one."""
     case = Case("NonZero(x)", x=x)
     assert binding.run(case.model(), case.inputs)["y"].shape == (0, x != 0)
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_expanded_indices_are_sorted_once(device, reduction):
+    """The indices reach only part of the last axis."""
+    case = Case(
+        f'e = Expand(i, SHAPE); ScatterElements<axis=1, reduction="{reduction}">(x, e, u)',
+        x=(2, 50, 64),
+        i=lambda random: random.permutation(50)[:40, None] % (50 if reduction == "none" else 9),
+        SHAPE=[2, 40, 60],
+        u=(2, 40, 60),
+    )
+    with binding.Model(case.model(), device) as model:
+        assert_close(model.run(case.inputs), case.expected(), 1e-5)
+        assert model.stats().arena_bytes < 3 * case.inputs["u"].nbytes

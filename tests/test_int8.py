@@ -122,3 +122,13 @@ def test_dequantised_weights_beyond_float16_stay_finite(scale, device):
 def test_a_model_with_no_scales_is_refused(device):
     with pytest.raises(binding.Error, match="int8 needs scales"):
         binding.Model(Case("MatMul(x, W)", x=(4, 32), W=(32, 32)).model().SerializeToString(), device, "int8")
+
+
+def test_the_weights_of_an_integer_product_are_packed_once(device):
+    """A run has the product, and the sum of its parts."""
+    weights = integers(-128, 127, 384, 32, dtype=np.int8)
+    case = Case("MatMulInteger(x, W, , Z)", x=integers(0, 255, 20, 384, dtype=np.uint8), W=weights, Z=np.int8(3))
+    with binding.Model(case.model(), device) as model:
+        x, w, zero = map(np.int32, case.arrays.values())  # ONNX Runtime's sums saturate with AVX2
+        assert_close(model.run(case.inputs), {"y": x @ (w - zero)})
+        assert model.stats().kernels == 2

@@ -1,5 +1,4 @@
 // Products of dequantised bytes. Their scales move to the result, which leaves the tensor cores a sum of integers.
-// Weights that stay dequantised become an expression of constants, which executors compute once.
 #include <math.h>
 
 #include "plan/stages.h"
@@ -99,17 +98,6 @@ static void multiply_bytes(Plan *plan, Table *traffic, Step *step) {
     *step = changed;
 }
 
-static Ex through_maps(void *factor, Ex e) {
-    const Ex earlier = behind(factor, e);
-    return earlier ? ex_rewrite(earlier, through_maps, factor) : e;
-}
-
-static void gather_weights(Plan *plan, Table *traffic, Step *step) {
-    Step changed = *step;
-    changed.product.b = ex_rewrite(step->product.b, through_maps, &(Factor){plan, traffic, &changed});
-    if (loads_only_constants(traffic->pool, changed.product.b)) *step = changed;
-}
-
 // A division takes several instructions, and the rounded results differ only near a tie.
 static Ex without_division(void *, Ex e) {
     if (e->op != EX_DIV || e->args[1]->op != EX_CONSTANT || !isnormal((float)(1 / e->args[1]->real))) return e;
@@ -123,14 +111,11 @@ static bool quantises(const Step *step) {
 }
 
 void plan_find_bytes(Plan *plan) {
-    const bool wanted = multiplies_bytes(plan);
+    if (!multiplies_bytes(plan)) return;
     Table traffic = plan_traffic(pool_child(plan->pool), plan);
-    FOR_EACH (each, plan->steps) {
-        Step *step = *each;
-        if (wanted && quantises(step)) rewrite_step(step, without_division, nullptr);
-        if (step->kind != STEP_PRODUCT) continue;
-        if (wanted) multiply_bytes(plan, &traffic, step);
-        gather_weights(plan, &traffic, step);
+    FOR_EACH (step, plan->steps) {
+        if (quantises(*step)) rewrite_step(*step, without_division, nullptr);
+        if ((*step)->kind == STEP_PRODUCT) multiply_bytes(plan, &traffic, *step);
     }
     pool_destroy(traffic.pool);
 }

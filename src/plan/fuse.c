@@ -24,6 +24,7 @@ typedef struct {
     size_t latest; // the place, from 1, of the last product or reduction that it depends on
     bool follows;  // it is that step's output or an elementwise function of it, and so belongs in that step's kernel
     int64_t row;   // on a GPU: the length of that reduction, if it is one that a row map can share; else 0
+    bool constant; // maps compute it from constants alone, so among a product's weights it costs a run nothing
 } Facts;
 
 typedef struct {
@@ -79,13 +80,16 @@ static void find_followers(Fuser *f, Step *step, size_t place) {
     }
     Facts *facts = facts_of(f, step->writes.at[0]);
     const ExList loads = loads_of(f->scratch, step->value);
+    bool constant = !step->value->has_size;
     FOR_EACH (load, loads) {
         const Facts *source = facts_of(f, (*load)->buffer);
+        constant &= (*load)->buffer->role == BUFFER_CONSTANT || source->constant;
         if (is_quantised(f->plan, (*load)->buffer)) continue; // a kernel is best ended where it has bytes to store
         if (source->latest > facts->latest) *facts = (Facts){.latest = source->latest, .row = source->row};
         int64_t factors[MAX_RANK];
         facts->follows |= source->latest == facts->latest && source->follows && pairs_off(step, *load, factors);
     }
+    facts->constant = constant;
 }
 
 // Whether `e` only moves elements: loads and constants, chosen by position.
@@ -143,11 +147,16 @@ static double evaluations(Fuser *f, const Step *user, int body, Ex load) {
     return count;
 }
 
+// Whether a product can store the map's result in place of its own.
+static bool suits_epilogue(const Fuser *f, const Step *map) {
+    return !map->value->has_reduce && (map->value->kind == FLOAT || is_quantised(f->plan, map->writes.at[0]));
+}
+
 // A follower joins the kernel before it only if it alone reads that kernel's result. The square in an RMS norm does
 // not.
 static bool can_follow(Fuser *f, const Step *step) {
     const Facts *facts = facts_of(f, step->writes.at[0]);
-    if (!facts->follows || step->value->has_reduce) return false;
+    if (!facts->follows || !suits_epilogue(f, step)) return false;
     const ExList loads = loads_of(f->scratch, step->value);
     FOR_EACH (load, loads) {
         const Facts *source = facts_of(f, (*load)->buffer);
@@ -196,9 +205,10 @@ static bool should_inline(Fuser *f, const Step *step) {
             size_t size = nodes.count;
             FOR_EACH (node, nodes) {
                 if ((*node)->op != EX_LOAD || (*node)->buffer != out) continue;
-                if (!view && !fits(f, step, weight, *user, body, *node)) return false;
+                const bool free = view || (facts->constant && body == BODY_B);
+                if (!free && !fits(f, step, weight, *user, body, *node)) return false;
                 size += weight.nodes;
-                evaluated = view ? fmax(evaluated, view_evaluations(f, *user, body, *node))
+                evaluated = free ? fmax(evaluated, view_evaluations(f, *user, body, *node))
                                  : evaluated + evaluations(f, *user, body, *node);
                 if (size > most_nodes(f, *user, body, *node) || (*bodies[body])->depth + step->value->depth > MAX_DEPTH)
                     return false;
@@ -282,10 +292,8 @@ static bool try_absorbing(Fuser *f, Step *step) {
     Step *user = users.at[0];
     const ExList loads = loads_from(f, user, out);
     int64_t factors[MAX_RANK];
-    if (loads.count != 1 || !pairs_off(user, loads.at[0], factors) || user->value->has_reduce) return false;
-    if ((user->value->kind != FLOAT && !is_quantised(f->plan, user->writes.at[0])) || weigh(f, user).pinned ||
-        chooses_by_size(f, user->value))
-        return false;
+    if (loads.count != 1 || !pairs_off(user, loads.at[0], factors)) return false;
+    if (!suits_epilogue(f, user) || weigh(f, user).pinned || chooses_by_size(f, user->value)) return false;
 
     const Ex position = ex_flatten(f->plan->exprs, out->rank, step->index, out->dims);
     Ex inverse[MAX_RANK];

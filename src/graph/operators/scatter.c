@@ -119,6 +119,18 @@ static Status begin_scatter(Lowering *lowering, Scatter *s) {
     return STOKER_OK;
 }
 
+// PyTorch scatters whole rows by expanding a list of indices, which is then sorted once and not for every column.
+static Buffer *unexpanded(Lowering *lowering, const Value *indices, int axis) {
+    Buffer *given = lower_buffer(lowering, indices);
+    if (indices->data || !indices->producer || !node_is(indices->producer, "Expand")) return given;
+    const Value *list = indices->producer->inputs.at[0];
+    Domain thin = lower_domain_like(lowering, given);
+    for (int i = 0, own = list->rank - given->rank; i < given->rank; i++, own++)
+        if (i != axis && !given->extents[i] && (own < 0 || ex_is(list->dims[own], 1)))
+            domain_set_axis(&thin, i, ex_integer(lowering->exprs, 1));
+    return lower_map(lowering, given->type, &thin, lower_read(lowering, given, thin.index));
+}
+
 static Status lower_scatter_elements(Lowering *lowering, const Node *node) {
     Scatter s;
     TRY(begin_scatter(lowering, &s));
@@ -126,11 +138,12 @@ static Status lower_scatter_elements(Lowering *lowering, const Node *node) {
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     TRY(rule_axis(node_integer(node, "axis", 0), out.rank, &s.axis));
     s.places = out.extents[s.axis];
-    TRY(gather_resolve(lowering, rule_input(lowering, 1), 1, &s.places, &s.keys));
+    TRY(gather_resolve(lowering, unexpanded(lowering, node->inputs.at[1], s.axis), 1, &s.places, &s.keys));
     TRY(find_sources(lowering, &s));
     Ex reached = ex_integer(lowering->exprs, 1);
     for (int i = 0; i < out.rank; i++)
-        if (i != s.axis) reached = ex_and(reached, ex_less(out.index[i], lower_extent(lowering, s.keys, i)));
+        if (i != s.axis)
+            reached = ex_and(reached, ex_less(out.index[i], lower_extent(lowering, rule_input(lowering, 1), i)));
     const Ex kept = lower_read(lowering, rule_input(lowering, 0), out.index);
     lower_define(lowering, node->outputs.at[0], &out,
                  ex_select(reached, scattered(lowering, &s, out.index, kept), kept));

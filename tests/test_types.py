@@ -147,6 +147,11 @@ def test_weights_that_would_vanish_in_float16_stay_wide(device, dtype):
     assert_close(run(case, device, "fp16"), {"y": expected}, 1e-2)
 
 
+def test_weights_too_many_to_fold_may_pass_the_range_of_float16(device):
+    case = Case("w = Mul(A, B); MatMul(x, w)", x=(16, 1040), A=normal(1040, 1, scale=300), B=normal(1, 1040, scale=300))
+    assert_close(run(case, device, "fp16"), case.expected(), 1e-2)
+
+
 def test_the_command_reads_and_writes_both_types_as_numpy_does(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x = np.array([1.5, -2, ml_dtypes.finfo(bfloat16).max], bfloat16)

@@ -152,8 +152,7 @@ static bool suits_epilogue(const Fuser *f, const Step *map) {
     return !map->value->has_reduce && (map->value->kind == FLOAT || is_quantised(f->plan, map->writes.at[0]));
 }
 
-// A follower joins the kernel before it only if it alone reads that kernel's result. The square in an RMS norm does
-// not.
+// A follower joins the kernel before it only if it alone reads that kernel's result, unlike an RMS norm's square.
 static bool can_follow(Fuser *f, const Step *step) {
     const Facts *facts = facts_of(f, step->writes.at[0]);
     if (!facts->follows || !suits_epilogue(f, step)) return false;

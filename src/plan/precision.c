@@ -64,7 +64,7 @@ static float largest_in(const Plan *plan, const Buffer *buffer, Pool *pool) {
     return largest;
 }
 
-typedef enum { FITS, TOO_LARGE, TOO_SMALL } Fit;
+typedef enum { FITS, MAY_BE_TOO_LARGE, TOO_SMALL } Fit;
 
 static Fit weights_fit(const Plan *plan, const Step *step, Pool *pool) {
     const Ex b = step->product.b;
@@ -75,11 +75,13 @@ static Fit weights_fit(const Plan *plan, const Step *step, Pool *pool) {
     const double factor = scaled ? UINT8_MAX : 1;
     FOR_EACH (node, nodes) {
         const Ex e = *node;
+        if (!scaled && e->kind == FLOAT && e->op != EX_LOAD && e->op != EX_SELECT && e->op != EX_CONSTANT)
+            return MAY_BE_TOO_LARGE; // they are computed when they are packed, where nothing watches them
         const bool wide = e->op == EX_LOAD && e->buffer->role == BUFFER_CONSTANT &&
                           (e->buffer->type == STOKER_FLOAT32 || e->buffer->type == STOKER_BFLOAT16);
         if (!wide && !(e->op == EX_CONSTANT && e->kind == FLOAT && (scaled || e == b))) continue;
         const double largest = factor * (wide ? largest_in(plan, e->buffer, pool) : fabs(e->real));
-        if (largest > LARGEST_HALF) return TOO_LARGE;
+        if (largest > LARGEST_HALF) return MAY_BE_TOO_LARGE;
         if (largest > 0 && largest < LEAST_NORMAL_HALF) return TOO_SMALL;
     }
     return FITS;

@@ -101,9 +101,9 @@ class Borrowed:
     def __init__(self, tensor: Any) -> None:
         self.capsule = tensor.__dlpack__()
         address, number, shape, strides = _native.layout(self.capsule)
-        self.dtype = _native.DTYPES[number]
-        if self.dtype is None:
+        if (dtype := _native.DTYPES[number]) is None:
             raise BufferError("it is of no type that a model can take")
+        self.dtype = dtype
         self.__array_interface__ = {
             "version": 3,
             "data": (address, False),

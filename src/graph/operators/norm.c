@@ -45,33 +45,35 @@ static Status define_affine(Lowering *lowering, const Domain *out, Ex value, int
     return STOKER_OK;
 }
 
-// Of a batch norm. Networks that standardise their weights, such as BiT and NFNet, are exported with it.
-static bool is_training(const Node *node) { return node_integer(node, "training_mode", 0) != 0; }
-
 typedef struct {
-    Buffer *mean, *variance, *inverse_deviation, *standardised; // the variance only in training
+    Buffer *mean, *inverse_deviation, *standardised;
 } Statistics;
+
+static Ex variance_about(const Fold *fold, Buffer *mean) {
+    return fold_mean(fold, ex_power(ex_sub(fold->element, fold_recall(fold, mean)), 2));
+}
 
 static Statistics standardise(Lowering *lowering, Buffer *x, AxisSet axes) {
     const Fold first = fold_begin(lowering, x, axes);
     Buffer *mean = fold_keep(&first, x->type, fold_mean(&first, first.element));
 
     const Fold second = fold_begin(lowering, x, axes);
-    Ex variance = fold_mean(&second, ex_power(ex_sub(second.element, fold_recall(&second, mean)), 2));
-    Buffer *factor = fold_keep(&second, x->type, inverse_deviation(variance, epsilon_of(lowering->node)));
-
-    Buffer *spread = is_training(lowering->node) ? fold_keep(&second, x->type, variance) : nullptr;
+    Buffer *factor =
+        fold_keep(&second, x->type, inverse_deviation(variance_about(&second, mean), epsilon_of(lowering->node)));
 
     const Fold all = fold_begin(lowering, x, axes);
     Ex centred = ex_sub(all.element, fold_recall(&all, mean));
     return (Statistics){
-        mean, spread, factor,
+        mean, factor,
         lower_map(lowering, working_type(x->type), &all.whole, ex_mul(centred, fold_recall(&all, factor)))};
 }
 
 // BatchNormalization
 
 enum { SCALE = 1, BIAS, MEAN, VARIANCE };
+
+// Networks that standardise their weights, such as BiT and NFNet, are exported with it.
+static bool is_training(const Node *node) { return node_integer(node, "training_mode", 0) != 0; }
 
 static Status check_batch_norm(const Node *node) {
     for (size_t i = is_training(node) ? 3 : 1; i < node->outputs.count; i++)
@@ -119,9 +121,11 @@ static void define_running(Lowering *lowering, size_t input, Buffer *measured) {
 
 static Status lower_training(Lowering *lowering, const Node *node) {
     Buffer *x = rule_input(lowering, 0);
-    const Statistics statistics = standardise(lowering, x, axes_from(0, x->rank) & ~(1U << 1U));
+    const AxisSet axes = axes_from(0, x->rank) & ~(1U << 1U);
+    const Statistics statistics = standardise(lowering, x, axes);
+    const Fold again = fold_begin(lowering, x, axes);
     define_running(lowering, MEAN, statistics.mean);
-    define_running(lowering, VARIANCE, statistics.variance);
+    define_running(lowering, VARIANCE, fold_keep(&again, x->type, variance_about(&again, statistics.mean)));
     const Domain out = lower_domain_of(lowering, node->outputs.at[0]);
     const Ex channel = out.rank > 1 ? out.index[1] : ex_integer(lowering->exprs, 0);
     return define_affine(lowering, &out, lower_read(lowering, statistics.standardised, out.index), 1, &channel);

@@ -353,6 +353,8 @@ def test_grpc_takes_typed_contents(server):
         )
     with pytest.raises(grpc.RpcError, match="'x_bfloat16' is BF16"):
         server.stub.ModelInfer(request)
+    with pytest.raises(grpc.RpcError, match="'x_float16' is FP16"):
+        server.stub.ModelInfer(type(request)(model_name="reverse", inputs=request.inputs[::-1]))
     for name, model, shape in (("float32", "add", (2, 4)), ("int64", "table", (8,))):
         tensor = request.inputs[TYPES.index(name)]
         values = getattr(tensor.contents, f"{fields[name]}_contents")

@@ -227,7 +227,7 @@ def layer(n, x, mask, width, spelling=torchscript, norm=layer_norm, activation=g
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "seed", [0, 7, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in (*range(1, 7), *range(8, 24)))]
+    "seed", [0, 3, 7, *(pytest.param(seed, marks=pytest.mark.heavy) for seed in (1, 2, *range(4, 7), *range(8, 24)))]
 )
 def test_a_layer_of_any_spelling_is_seven_right_kernels(seed, monkeypatch):
     n = Network(seed)

@@ -4,12 +4,11 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/numbers.h"
 #include "npy.h"
 #include "trtexec.h"
 
 static const char *const FLAG_NAMES[SPEC_LISTS] = {"minShapes", "optShapes", "maxShapes", "shapes", "loadInputs"};
-// The library's limit, which keeps a count of bytes from overflowing.
-static constexpr int64_t MAX_ELEMENTS = INT64_C(1) << 40;
 
 // Lists
 

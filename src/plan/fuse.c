@@ -7,7 +7,7 @@
 
 enum {
     MAX_NODES = 1500,         // in one expression: bounds compile time, and keeps fusion linear in the graph
-    MAX_REPEATED_NODES = 400, //
+    MAX_REPEATED_NODES = 400, // in one that a kernel's text repeats
     MAX_DEPTH = 200,          //
     SHORT_LOOP = 32,          // a longer reduction needs many threads, so it may not end up inside another loop
     COLUMNS_A_TILE = 64,      // a product computes its operand again for about this many columns
@@ -204,11 +204,11 @@ static bool should_inline(Fuser *f, const Step *step) {
             size_t size = nodes.count;
             FOR_EACH (node, nodes) {
                 if ((*node)->op != EX_LOAD || (*node)->buffer != out) continue;
-                const bool free = view || (facts->constant && body == BODY_B);
-                if (!free && !fits(f, step, weight, *user, body, *node)) return false;
+                const bool costless = view || (facts->constant && body == BODY_B);
+                if (!costless && !fits(f, step, weight, *user, body, *node)) return false;
                 size += weight.nodes;
-                evaluated = free ? fmax(evaluated, view_evaluations(f, *user, body, *node))
-                                 : evaluated + evaluations(f, *user, body, *node);
+                evaluated = costless ? fmax(evaluated, view_evaluations(f, *user, body, *node))
+                                     : evaluated + evaluations(f, *user, body, *node);
                 if (size > most_nodes(f, *user, body, *node) || (*bodies[body])->depth + step->value->depth > MAX_DEPTH)
                     return false;
             }

@@ -142,8 +142,13 @@ static void narrow_step(Plan *plan, Table *uses, Step *step) {
     note_step(plan, uses, step);
 }
 
+static bool is_kept_wide(const Plan *plan, const Buffer *buffer) {
+    return buffer->role == BUFFER_ARENA &&
+           (plan->options.gpu ? buffer->type == STOKER_BFLOAT16 : type_is_half(buffer->type));
+}
+
 // A plugin gets the types that the file has.
-static void widen_all(const Plan *plan, Type type) {
+static void widen_all(const Plan *plan) {
     Table kept = {pool_child(plan->pool)};
     for (size_t i = plan->steps.count; i-- > 0;) {
         const Step *step = plan->steps.at[i];
@@ -152,17 +157,14 @@ static void widen_all(const Plan *plan, Type type) {
             continue;
         }
         FOR_EACH (buffer, step->writes)
-            if ((*buffer)->role == BUFFER_ARENA && (*buffer)->type == type && !table_get(&kept, *buffer))
-                (*buffer)->type = STOKER_FLOAT32;
+            if (is_kept_wide(plan, *buffer) && !table_get(&kept, *buffer)) (*buffer)->type = STOKER_FLOAT32;
     }
     pool_destroy(kept.pool);
 }
 
 void plan_choose_types(Plan *plan) {
-    widen_all(plan, STOKER_BFLOAT16);
-    if (!plan->options.gpu) {
-        widen_all(plan, STOKER_FLOAT16);
-    } else if (uses_float16(plan->options.precision)) {
+    widen_all(plan);
+    if (plan->options.gpu && uses_float16(plan->options.precision)) {
         Table uses = {pool_child(plan->pool)};
         for (size_t i = plan->steps.count; i-- > 0;) narrow_step(plan, &uses, plan->steps.at[i]);
         FOR_EACH (input, plan->inputs)

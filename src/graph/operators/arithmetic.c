@@ -1,8 +1,6 @@
 // Elementwise operators of several inputs (arithmetic, comparisons, logic, bits, choices) and the casts.
 #include "graph/operators/elementwise.h"
 
-enum { EVERY_INTEGER = INTEGER_TYPES | UINT64_TYPE, EVERY_NUMBER = NUMBER_TYPES | UINT64_TYPE };
-
 static bool is_uint64(const Node *node) { return node->inputs.at[0]->type == STOKER_UINT64; }
 
 // An operand as a number in the same order, and back.

@@ -50,23 +50,23 @@ static Buffer *pack_flags(Lowering *lowering, Buffer *flags) {
     return words;
 }
 
-static Ex count_before_word(Lowering *lowering, const Listed *listed, Ex number, Ex *word) {
-    *word = lower_read(lowering, listed->words, &number);
+static Ex count_before_word(Lowering *lowering, const Listed *listed, Ex number, Ex word) {
     const Ex through = lower_read(lowering, listed->counts, &number);
-    return ex_sub(through, all_ones_in(*word));
+    return ex_sub(through, all_ones_in(word));
 }
 
 Ex ordering_count_before(Lowering *lowering, const Listed *listed, Ex place) {
-    Ex word = nullptr;
-    const Ex before = count_before_word(lowering, listed, ex_divide_by(place, WORD_BITS), &word);
+    const Ex number = ex_divide_by(place, WORD_BITS), word = lower_read(lowering, listed->words, &number);
+    const Ex before = count_before_word(lowering, listed, number, word);
     return ex_add(before, ones_below(word, ex_modulo_by(place, WORD_BITS)));
 }
 
 // The place of the flag that has `rank` set ones before it.
 static Ex find_flag(Lowering *lowering, const Listed *listed, Ex rank) {
     const Ex number = ordering_search(lowering, listed->counts, &rank, 0, ex_plus(rank, 1));
-    Ex word = nullptr, bit = ex_like(rank, 0);
-    const Ex within = ex_sub(rank, count_before_word(lowering, listed, number, &word));
+    Ex bit = ex_like(rank, 0);
+    const Ex word = lower_read(lowering, listed->words, &number);
+    const Ex within = ex_sub(rank, count_before_word(lowering, listed, number, word));
     for (int step = WORD_BITS / 2; step; step /= 2) {
         const Ex further = ex_plus(bit, step);
         bit = ex_select(ex_less(within, ones_below(word, further)), bit, further);

@@ -52,7 +52,9 @@ enum {
     NUMBER_TYPES = REAL_TYPES | INTEGER_TYPES,
     ALL_TYPES = NUMBER_TYPES | BOOL_TYPE,
     // It is in none of the sets above: a rule that orders, divides or converts it must mind its top bit.
-    UINT64_TYPE = 1U << STOKER_UINT64
+    UINT64_TYPE = 1U << STOKER_UINT64,
+    EVERY_INTEGER = INTEGER_TYPES | UINT64_TYPE,
+    EVERY_NUMBER = NUMBER_TYPES | UINT64_TYPE,
 };
 
 // These two accept null, for an omitted input.

@@ -137,7 +137,7 @@ const Operator unary_operators[] = {
     ELEMENTWISE("Sign", 1, "", NUMBER_TYPES, sign),
     ELEMENTWISE("Reciprocal", 1, "", REAL_TYPES, reciprocal),
     ELEMENTWISE("Not", 1, "", BOOL_TYPE, logical_not),
-    ELEMENTWISE("BitwiseNot", 1, "", INTEGER_TYPES | UINT64_TYPE, bitwise_not),
+    ELEMENTWISE("BitwiseNot", 1, "", EVERY_INTEGER, bitwise_not),
     ELEMENTWISE_TEST("IsNaN", 1, "", REAL_TYPES, is_nan),
     ELEMENTWISE_TEST("IsInf", 1, "detect_negative:i detect_positive:i", REAL_TYPES, is_infinite),
     ELEMENTWISE("Relu", 1, "", NUMBER_TYPES, relu),
